@@ -2,23 +2,40 @@
 
 import math
 
+from eqsat.extract.best import Best
 from eqsat.extract.clock import Clock
 from eqsat.extract.descent import descend
 from eqsat.extract.digraph import postorder
 from eqsat.extract.network import Network, complete, index
 from eqsat.extract.problem import Choice, Extractor, Problem, Solution, UnusableRoot
+from eqsat.extract.search import BUDGETED, EXHAUSTIVE, Effort, search
 
 
 def greedy(problem: Problem, time_limit: float | None = None) -> Solution:
     """Switch one class at a time while the whole graph gets cheaper."""
-    clock, net = Clock(time_limit), index(problem)
-    choice = descend(net, _first_choice(net), clock)
-    return Solution(choice, net.price(choice), _forced_cost(net), clock.ran_out)
+    return _extract(problem, time_limit, [])
 
 
-improved = optimal = greedy
+def improved(problem: Problem, time_limit: float | None = None) -> Solution:
+    """Improve on `greedy` with a linear program, within a budget of work that does not depend on the clock."""
+    return _extract(problem, time_limit, [BUDGETED])
+
+
+def optimal(problem: Problem, time_limit: float | None = None) -> Solution:
+    """Go on from `improved` until the choice is proven the cheapest, or the time is up."""
+    return _extract(problem, time_limit, [BUDGETED, EXHAUSTIVE])
+
 
 EXTRACTORS: dict[str, Extractor] = {"greedy": greedy, "default": improved, "optimal": optimal}
+
+
+def _extract(problem: Problem, time_limit: float | None, efforts: list[Effort]) -> Solution:
+    clock, net = Clock(time_limit), index(problem)
+    first = _first_choice(net)
+    best = Best(net, descend(net, first, clock), _forced_cost(net), baseline=net.price(first))
+    for effort in efforts:
+        search(best, effort, clock)
+    return Solution(best.choice, best.cost, best.cost if best.is_within(0) else best.bound, clock.ran_out)
 
 
 def _first_choice(net: Network) -> Choice:

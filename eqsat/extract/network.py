@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from eqsat.extract.digraph import postorder
 from eqsat.extract.problem import Choice, Problem
 
+Shares = dict[int, float]
+"""A fractional choice: the nodes that have a share, and their shares."""
+
 NOISE = 1e-12
 """Sums that differ by a smaller share than this are equal but for rounding."""
 
@@ -52,9 +55,29 @@ def index(problem: Problem) -> Network:
     return Network(problem.eclass, children, problem.cost, problem.roots, problem.start or {}, members, users)
 
 
-def complete(net: Network, paid: Choice) -> Choice:
-    """Extend a choice to every usable class, children first, by the least tree cost on top of what is paid for."""
+def usable_nodes(net: Network, ceiling: float = math.inf) -> list[int]:
+    """The nodes that head an acyclic term with no node dearer than `ceiling`, the shallowest first."""
+    waiting = [len(row) + (cost > ceiling) for row, cost in zip(net.children, net.cost)]
+    order = [node for nodes in net.members for node in nodes if not waiting[node]]
+    done = [False] * len(net.members)
+    for node in order:
+        if not done[eclass := net.eclass[node]]:
+            done[eclass] = True
+            for user in net.users[eclass]:
+                waiting[user] -= 1
+                if not waiting[user]:
+                    order.append(user)
+    return order
+
+
+def complete(net: Network, paid: Choice, tier: Sequence[float] | None = None) -> Choice:
+    """Extend a choice to every usable class, children first, so that no cycle can form.
+
+    Of the nodes whose children are done, the next is one of the lowest tier, and there the one with the least tree
+    cost on top of what is paid for. A node of a negative tier counts as paid for.
+    """
     eclass_of, children, users = net.eclass, net.children, net.users
+    tier = tier or [0] * len(children)
     choice = dict(paid)
     waiting = [0] * len(children)
     total = list(net.cost)
@@ -66,16 +89,16 @@ def complete(net: Network, paid: Choice) -> Choice:
                     if child not in paid:
                         waiting[node] += 1
                 if not waiting[node]:
-                    ready.append((total[node], net.seniority(node), node))
+                    ready.append((tier[node], total[node], net.seniority(node), node))
     heapq.heapify(ready)
     while ready:
-        cost, _, node = heapq.heappop(ready)
+        own_tier, cost, _, node = heapq.heappop(ready)
         if eclass_of[node] not in choice:
             choice[eclass_of[node]] = node
             for user in users[eclass_of[node]]:
                 if eclass_of[user] not in choice:
-                    total[user] += cost
+                    total[user] += cost if own_tier >= 0 else 0
                     waiting[user] -= 1
                     if not waiting[user]:
-                        heapq.heappush(ready, (total[user], net.seniority(user), user))
+                        heapq.heappush(ready, (tier[user], total[user], net.seniority(user), user))
     return choice
