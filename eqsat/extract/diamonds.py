@@ -1,47 +1,48 @@
-"""Find where alternative ways to compute a value meet again in one input.
+"""Find where the ways to compute a value meet again in one input, or lead back to where they came from.
 
-Left alone, a linear program takes half of each way, and then pays for only half of that input.
+Left alone, a linear program takes half of each way, and then pays for only half of that input. `cuts` finds that
+afterwards, but one solve at a time.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from eqsat.extract.cuts import Cut
+from eqsat.extract.digraph import strong_components
 from eqsat.extract.groups import Groups
 
-MAX_GROUPS = 24
-"""How far below a group to look."""
+MAX_REGION = 24
+"""How many groups to look at below each group."""
 
 
-@dataclass(frozen=True)
-class Diamond:
-    top: int
-    body: list[int]  # the top, and the groups on the ways from it to the bottom
-    bottom: int
+def diamonds(groups: Groups) -> Iterator[Cut]:
+    # A required group is paid for in full anyway.
+    below = [sorted(group.below - groups.required, reverse=True) for group in groups.all]
+    for top, group in enumerate(groups.all):
+        if len(group.exits) > 1 and below[top]:
+            yield from _diamonds_under(top, groups, below)
 
 
-def diamonds(groups: Groups) -> Iterator[Diamond]:
-    place = {number: place for place, number in enumerate(groups.order)}
-    # A required group is paid for in full anyway, and ignoring the edges that close cycles gives a topological order.
-    below = [
-        [other for other in group.below if other not in groups.required and place[other] < place[number]]
-        for number, group in enumerate(groups.all)
-    ]
-    for number, group in enumerate(groups.all):
-        if len(group.exits) > 1 and len(below[number]) > 1:
-            yield from _diamonds_under(number, below, place)
+def _diamonds_under(top: int, groups: Groups, below: list[list[int]]) -> Iterator[Cut]:
+    on_some_path = {top: {top}}
+    on_every_path = {top: {top}}
+    passed = set()
+    for number in _region(top, below):
+        passed.add(number)
+        some, every = on_some_path[number], on_every_path[number]
+        if len(some) > 2 and (len(every) == 2 or top in groups.all[number].below):
+            yield Cut(top, sorted(some))
+        for other in below[number]:
+            if other not in passed:
+                on_some_path[other] = on_some_path.get(other, {other}) | some
+                on_every_path[other] = on_every_path.get(other, every) & every | {other}
 
 
-def _diamonds_under(top: int, below: list[list[int]], place: dict[int, int]) -> Iterator[Diamond]:
-    on_some_way: dict[int, set[int]] = {top: set()}
-    on_every_way: dict[int, set[int]] = {top: set()}
-    for _ in range(MAX_GROUPS):
-        if not on_some_way:
-            break
-        group = max(on_some_way, key=place.__getitem__)
-        some, every = on_some_way.pop(group), on_every_way.pop(group)
-        if len(every) == 1 < len(some):
-            yield Diamond(top, sorted(some), group)
-        some, every = some | {group}, every | {group}
-        for other in below[group]:
-            on_some_way[other] = on_some_way.get(other, some) | some
-            on_every_way[other] = on_every_way.get(other, every) & every
+def _region(top: int, below: list[list[int]]) -> list[int]:
+    """The nearest groups under `top`, users first, and within a cycle the nearer ones first."""
+    nearest = [top]
+    for number in nearest:
+        nearest += [other for other in below[number][:MAX_REGION] if other not in nearest]
+        del nearest[MAX_REGION:]
+    inside = set(nearest)
+    components = strong_components([top], lambda number: filter(inside.__contains__, below[number]))
+    return [number for component in reversed(components) for number in sorted(component, key=nearest.index)]

@@ -1,30 +1,25 @@
 """Groups of classes that convert into each other, such as the layouts of one tensor, and which groups no choice avoids.
 
-Where every value has several layouts, hardly a class is needed for sure, but most groups are. Any partition of the
+Where every value has several layouts, hardly a class is needed for sure, but many groups are. Any partition of the
 classes is sound for what follows; a fitting one makes the bounds tight.
 """
 
+from collections import deque
 from dataclasses import dataclass
-from functools import cached_property
 
 from eqsat.extract.digraph import postorder, strong_components
-from eqsat.extract.network import Network, usable_nodes
+from eqsat.extract.network import Network, main_children, usable_nodes
 
-MAX_NEEDS = 12
+MAX_NEEDS = 24
 """A group remembers only the nearest groups that it needs. Those remember the rest."""
 
 
 @dataclass(frozen=True)
 class Group:
     classes: list[int]
-    exits: list[int]
-    """The nodes with no child in the group. An acyclic choice that uses the group has one of them."""
-    inputs: list[set[int]]
-    """For each exit, the groups of its children."""
-
-    @cached_property
-    def below(self) -> set[int]:
-        return set().union(*self.inputs)
+    exits: list[int]  # the nodes with no child in the group: an acyclic choice that uses the group has one
+    inputs: list[frozenset[int]]  # for each exit, the groups of its children
+    below: set[int]  # all of those
 
 
 @dataclass(frozen=True)
@@ -36,32 +31,16 @@ class Groups:
 
 
 def find_groups(net: Network) -> Groups:
-    """The groups of a pruned network."""
-    components = conversion_components(net, usable_nodes(net))
-    group_of = {eclass: group for group, component in enumerate(components) for eclass in component}
-    groups = []
-    for component in components:
-        nodes = exits(net, component)
-        groups.append(Group(component, nodes, [{group_of[child] for child in net.children[node]} for node in nodes]))
+    """The groups of a pruned network. Two classes are in one group if each can be made from the other in one step."""
+    made_from = main_children(net, usable_nodes(net))
+    depth = {eclass: place for place, eclass in enumerate(made_from)}
+    components = strong_components(depth, lambda eclass: [x for x in made_from[eclass] if eclass in made_from[x]])
+    components.sort(key=lambda classes: min(map(depth.__getitem__, classes)))
+    group_of = {eclass: number for number, classes in enumerate(components) for eclass in classes}
+    groups = [_group(net, classes, group_of) for classes in components]
     roots = [group_of[root] for root in net.roots]
-    order = postorder([*roots, *range(len(groups))], lambda group: sorted(groups[group].below, reverse=True))
-    needs = _needs(groups, order)
-    return Groups(groups, group_of, order, set(postorder(roots, needs.__getitem__)))
-
-
-def conversion_components(net: Network, usable: list[int]) -> list[list[int]]:
-    """The cycles along each node's deepest child. Like `usable`, they and their classes come shallowest first.
-
-    Along all children, one shape tensor that every layer both uses and could supply would join the whole network.
-    """
-    depth: dict[int, int] = {}
-    operands: list[list[int]] = [[] for _ in net.members]
-    for node in usable:
-        depth.setdefault(net.eclass[node], len(depth))
-        if row := net.children[node]:
-            operands[net.eclass[node]].append(row[0] if len(row) == 1 else max(row, key=depth.__getitem__))
-    components = [sorted(each, key=depth.__getitem__) for each in strong_components(depth, operands.__getitem__)]
-    return sorted(components, key=lambda component: depth[component[0]])
+    order = postorder([*roots, *range(len(groups))], lambda number: sorted(groups[number].below, reverse=True))
+    return Groups(groups, group_of, order, set(postorder(roots, _needs(groups).__getitem__)))
 
 
 def exits(net: Network, classes: list[int]) -> list[int]:
@@ -69,12 +48,31 @@ def exits(net: Network, classes: list[int]) -> list[int]:
     return [node for eclass in classes for node in net.members[eclass] if inside.isdisjoint(net.children[node])]
 
 
-def _needs(groups: list[Group], order: list[int]) -> list[list[int]]:
-    """For each group, some of the groups that it needs whichever exit it takes."""
-    needs: list[list[int]] = [[] for _ in order]
-    for group in order:
-        by_exit = [direct.union(*[needs[other] for other in direct]) for direct in groups[group].inputs]
-        common = set.intersection(*by_exit)
-        nearest = sorted(common, reverse=True)[:MAX_NEEDS]
-        needs[group] = list(common.intersection(groups[group].inputs[0]).union(nearest))
+def _group(net: Network, classes: list[int], group_of: dict[int, int]) -> Group:
+    nodes = exits(net, classes)
+    inputs = [frozenset([group_of[child] for child in net.children[node]]) for node in nodes]
+    return Group(classes, nodes, inputs, set().union(*inputs))
+
+
+def _needs(groups: list[Group]) -> dict[int, frozenset[int]]:
+    """For each group, some of the groups that it needs whichever exit it takes: a fixpoint, approached from above."""
+    users: list[list[int]] = [[] for _ in groups]
+    for number, group in enumerate(groups):
+        for below in group.below:
+            users[below].append(number)
+    needs: dict[int, frozenset[int]] = {}
+    todo, queued = deque(range(len(groups))), set(range(len(groups)))
+    while todo:
+        queued.remove(number := todo.popleft())
+        # Shallowest first, so every group has an exit whose inputs have all had a turn.
+        known = [inputs for inputs in set(groups[number].inputs) if inputs <= needs.keys()]
+        common = frozenset.intersection(*[inputs.union(*[needs[each] for each in inputs]) for inputs in known])
+        if number in needs:
+            common &= needs[number]
+        elif len(common) > MAX_NEEDS:
+            common = (common & groups[number].below).union(sorted(common)[-MAX_NEEDS:])
+        if common != needs.get(number):
+            needs[number] = common
+            todo += [user for user in users[number] if user not in queued]
+            queued.update(users[number])
     return needs

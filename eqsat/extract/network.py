@@ -70,6 +70,22 @@ def usable_nodes(net: Network, ceiling: float = math.inf) -> list[int]:
     return order
 
 
+def main_children(net: Network, usable: list[int]) -> dict[int, set[int]]:
+    """For each class, shallowest first, the deepest child of each of its `usable_nodes`.
+
+    Cycles along these are local. Along all children, one shape tensor that every layer both uses and could supply
+    would make a single component of the whole network.
+    """
+    depth: dict[int, int] = {}
+    found: dict[int, set[int]] = {}
+    for node in usable:
+        if (eclass := net.eclass[node]) not in depth:
+            depth[eclass], found[eclass] = len(depth), set()
+        if row := net.children[node]:
+            found[eclass].add(row[0] if len(row) == 1 else max(row, key=depth.__getitem__))
+    return found
+
+
 def complete(net: Network, paid: Choice, tier: Sequence[float] | None = None) -> Choice:
     """Extend a choice to every usable class, children first, so that no cycle can form.
 

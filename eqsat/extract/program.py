@@ -1,19 +1,23 @@
-"""Extraction as a linear program: a column for each node, class and group, each saying whether it is used."""
+"""Extraction as a linear program, on two levels.
+
+The classes and their nodes are the real choice. Above them, every used group takes exactly one *way* out: the exit
+that is computed first. The ways are an acyclic choice too, over an e-graph without layouts, and their rows keep the
+relaxation from computing half a value in each of two layouts and then paying for half of its inputs.
+"""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from eqsat.extract.cuts import Cut
-from eqsat.extract.diamonds import Diamond, diamonds
+from eqsat.extract.cuts import Arc, Cut, violated_cuts
+from eqsat.extract.diamonds import diamonds
 from eqsat.extract.groups import Group, Groups, exits
-from eqsat.extract.network import Network
+from eqsat.extract.network import Network, Shares
 
-Ways = list[tuple[frozenset[int], int]]
-"""The ways out of a group: for each, the optional groups that it needs, and its column."""
+Values = dict[int, float]
+"""The columns that are not 0 in a solution."""
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """The columns in `small` sum to at most, or exactly, what those in `large` do."""
 
     small: list[int]
@@ -21,42 +25,51 @@ class Row:
     equal: bool = False
 
 
-@dataclass
+class Way(NamedTuple):
+    inputs: frozenset[int]  # groups
+    column: int
+
+
 class Program:
-    """Minimise `cost` over columns between `lower` and 1. The nodes' columns come first."""
+    """Minimise `cost` over columns between `lower` and 1. The columns of `nodes` come first."""
 
-    net: Network
-    groups: Groups
-    nodes: list[int] = field(init=False)
-    cost: list[float] = field(init=False)
-    lower: list[float] = field(init=False)
-    rows: list[Row] = field(init=False)
-
-    def __post_init__(self) -> None:
-        net, groups = self.net, self.groups
+    def __init__(self, net: Network, groups: Groups) -> None:
+        self.net, self.groups = net, groups
         self.nodes = [node for eclass in groups.of for node in net.members[eclass]]
         self.cost = [net.cost[node] for node in self.nodes]
         self.lower = [0.0] * len(self.nodes)
-        self.rows = []
+        self.rows: list[Row] = []
         self._node = {node: column for column, node in enumerate(self.nodes)}
         self._class = {eclass: self._class_column(eclass) for eclass in groups.of}
         self._group = [self._group_column(group) for group in groups.all]
         for column in [*(self._class[root] for root in net.roots), *(self._group[each] for each in groups.required)]:
             self.lower[column] = 1.0
+        self._ways = [self._ways_out(group, column) for group, column in zip(groups.all, self._group)]
         self._link_classes()
-        ways = [self._ways_out(number, group) for number, group in enumerate(groups.all)]
-        for group, own_ways in zip(groups.all, ways):
-            self._link_group(group, own_ways)
-        for diamond in diamonds(groups):
-            self._link_diamond(diamond, ways)
+        self._link_groups()
+        self.rows += map(self._group_row, diamonds(groups))
 
-    def add_cut(self, cut: Cut) -> None:
-        first = cut.seed[0]
-        seed = self._class[first] if len(cut.seed) == 1 else self._group[self.groups.of[first]]
-        self.rows.append(Row([seed], self._columns(exits(self.net, cut.classes))))
+    def shares(self, values: Values) -> Shares:
+        return {self.nodes[column]: value for column, value in values.items() if column < len(self.nodes)}
+
+    def cut_off(self, values: Values) -> bool:
+        """Add rows that a solution violates, if any can be found. A cyclic integer solution always has some."""
+        net, count = self.net, len(self.rows)
+        nodes = (Arc(net.eclass[node], net.children[node], share) for node, share in self.shares(values).items())
+        for cut in violated_cuts(nodes, self.groups.of.__getitem__):
+            self.rows.append(Row([self._class[cut.seed]], self._columns(exits(net, cut.inside))))
+        taken = ((number, way) for number, ways in enumerate(self._ways) for way in ways if way.column in values)
+        for cut in violated_cuts((Arc(number, way.inputs, values[way.column]) for number, way in taken), int):
+            self.rows.append(self._group_row(cut))
+        return len(self.rows) > count
 
     def _columns(self, nodes: list[int]) -> list[int]:
         return [self._node[node] for node in nodes]
+
+    def _group_row(self, cut: Cut) -> Row:
+        inside = set(cut.inside)
+        leaving = [column for each in cut.inside for inputs, column in self._ways[each] if inside.isdisjoint(inputs)]
+        return Row([self._group[cut.seed]], leaving)
 
     def _new_column(self) -> int:
         self.cost.append(0.0)
@@ -74,6 +87,21 @@ class Program:
     def _group_column(self, group: Group) -> int:
         return self._class[group.classes[0]] if len(group.classes) == 1 else self._new_column()
 
+    def _ways_out(self, group: Group, used: int) -> list[Way]:
+        """Exits that need the same groups are one way."""
+        if len(group.classes) == 1:
+            return [Way(inputs, self._node[node]) for node, inputs in zip(group.exits, group.inputs)]
+        if not self.lower[used]:
+            self.rows += [Row([self._class[eclass]], [used]) for eclass in group.classes]
+        alike: dict[frozenset[int], list[int]] = defaultdict(list)
+        for node, inputs in zip(group.exits, group.inputs):
+            alike[inputs].append(self._node[node])
+        ways = [Way(inputs, used if len(alike) == 1 else self._new_column()) for inputs in alike]
+        self.rows += [Row([column], alike[inputs]) for inputs, column in ways]
+        if len(ways) > 1:
+            self.rows.append(Row([used], [way.column for way in ways], equal=True))
+        return ways
+
     def _link_classes(self) -> None:
         """A class's nodes that use a child need that child, through a node that does not lead straight back."""
         users: dict[tuple[int, int], list[int]] = defaultdict(list)
@@ -85,33 +113,15 @@ class Program:
             if back or not self.lower[self._class[child]]:
                 self.rows.append(Row(columns + back, [self._class[child]]))
 
-    def _ways_out(self, number: int, group: Group) -> Ways:
-        """A used group has exactly one earliest exit. Exits that need the same optional groups share a column."""
-        used = self._group[number]
-        alike: dict[frozenset[int], list[int]] = defaultdict(list)
-        for node, inputs in zip(group.exits, group.inputs):
-            alike[frozenset(inputs - self.groups.required)].append(self._node[node])
-        if len(group.classes) == 1:
-            return [(inputs, column) for inputs, columns in alike.items() for column in columns]
-        if not self.lower[used]:
-            self.rows += [Row([self._class[eclass]], [used]) for eclass in group.classes]
-        ways = [(inputs, used if len(alike) == 1 else self._new_column()) for inputs in alike]
-        self.rows += [Row([column], alike[inputs]) for inputs, column in ways]
-        if len(ways) > 1:
-            self.rows.append(Row([used], [column for _, column in ways], equal=True))
-        return ways
-
-    def _link_group(self, group: Group, ways: Ways) -> None:
-        users: dict[int, list[int]] = defaultdict(list)
-        for inputs, column in ways:
-            for below in inputs:
-                users[below].append(column)
-        for below, columns in users.items():
-            if len(group.classes) > 1 or len(self.groups.all[below].classes) > 1:
-                self.rows.append(Row(columns, [self._group[below]]))
-
-    def _link_diamond(self, diamond: Diamond, ways: list[Ways]) -> None:
-        """The top needs the bottom, unless it leaves the diamond on the way."""
-        inside = {*diamond.body, diamond.bottom}
-        leaving = [column for number in diamond.body for inputs, column in ways[number] if inside.isdisjoint(inputs)]
-        self.rows.append(Row([self._group[diamond.top]], [self._group[diamond.bottom], *leaving]))
+    def _link_groups(self) -> None:
+        """The same for groups and their ways, where the classes' rows do not say it already."""
+        users: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for number, ways in enumerate(self._ways):
+            for inputs, column in ways:
+                for below in inputs:
+                    users[number, below].append(column)
+        is_single = [len(group.classes) == 1 for group in self.groups.all]
+        for (number, below), columns in users.items():
+            back = users.get((below, number), [])
+            if not (is_single[number] and is_single[below]) and (back or not self.lower[self._group[below]]):
+                self.rows.append(Row(columns + back, [self._group[below]]))

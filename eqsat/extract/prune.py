@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations
 
-from eqsat.extract.digraph import postorder
-from eqsat.extract.groups import conversion_components
-from eqsat.extract.network import Network, usable_nodes
+from eqsat.extract.digraph import postorder, strong_components
+from eqsat.extract.network import Network, main_children, usable_nodes
 
 MAX_SUBSET_ARITY = 4
 """A wider node is compared only with nodes of the very same children."""
@@ -18,7 +17,8 @@ def prune(net: Network, ceiling: float) -> Network:
     """Keep what is usable, reachable, not dominated, and alone no dearer than a known choice that costs `ceiling`."""
     usable = usable_nodes(net, ceiling)
     keep = set(usable)
-    for component in conversion_components(net, usable):
+    made_from = main_children(net, usable)
+    for component in strong_components(made_from, made_from.__getitem__):
         if 1 < len(component) <= MAX_COMPONENT:
             keep -= _circular(net, component)
     return _restrict(net, {node for nodes in net.members for node in _undominated(net, nodes, keep)})

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from eqsat.extract.best import Best, follow
 from eqsat.extract.clock import Clock
-from eqsat.extract.cuts import violated_cuts
 from eqsat.extract.groups import Groups, find_groups
 from eqsat.extract.network import Network, Shares, index
 from eqsat.extract.parts import cut_out, partition
@@ -93,9 +92,9 @@ class _Search:
         for _ in range(self.effort.relaxations):
             outcome = self.solver.relax(budget - self.solver.iterations)
             self.best.raise_bound(outcome.bound)
-            self.promising.update(outcome.shares)
+            self.promising.update(self.program.shares(outcome.values))
             self._round(outcome)
-            if self._done() or not self._cut(outcome) or self.solver.iterations >= budget:
+            if self._done() or not self.program.cut_off(outcome.values) or self.solver.iterations >= budget:
                 return
 
     def _branch(self) -> None:
@@ -107,14 +106,8 @@ class _Search:
             outcome = self.solver.branch(start, self.best.allowance(self.effort.tolerance), steps)
             self.best.raise_bound(outcome.bound)
             self._round(outcome)
-            if not self._cut(outcome):
+            if not self.program.cut_off(outcome.values):
                 return
 
     def _round(self, outcome: "Outcome") -> None:
-        self.best.offer(follow(self.program.net, outcome.shares), self.clock)
-
-    def _cut(self, outcome: "Outcome") -> bool:
-        cuts = violated_cuts(self.program.net, self.program.groups, outcome.shares)
-        for cut in cuts:
-            self.program.add_cut(cut)
-        return bool(cuts)
+        self.best.offer(follow(self.program.net, self.program.shares(outcome.values)), self.clock)

@@ -7,17 +7,16 @@ import highspy
 import numpy as np
 
 from eqsat.extract.clock import Clock
-from eqsat.extract.network import Shares
 from eqsat.extract.problem import Choice
-from eqsat.extract.program import Program
+from eqsat.extract.program import Program, Values
 
-MIN_SHARE = 1e-5
+MIN_VALUE = 1e-5
 MAX_SCALED_COST = 1e9
 
 
 @dataclass(frozen=True)
 class Outcome:
-    shares: Shares
+    values: Values
     bound: float
     finished: bool
 
@@ -46,7 +45,7 @@ class Solver:
         finished = self._run(self._highs, simplex_iteration_limit=max_iterations)
         self.iterations += max(0, self._highs.getInfo().simplex_iteration_count)
         solution = self._highs.getSolution()
-        return Outcome(self._shares(solution), self._dual_bound(solution) if solution.dual_valid else 0.0, finished)
+        return Outcome(_values(solution), self._dual_bound(solution) if solution.dual_valid else 0.0, finished)
 
     def branch(self, start: Choice, gap: float, max_steps: float, among: set[int] | None = None) -> Outcome:
         """Solve in integers to within `gap`. With `among`, the bound holds only for those nodes and the start's."""
@@ -62,7 +61,7 @@ class Solver:
         highs.setSolution(len(nodes), columns, np.array([node in chosen for node in nodes], float))
         _interrupt_after(highs, max_steps)
         finished = self._run(highs, mip_rel_gap=0.0, mip_abs_gap=max(gap / self._unit, 1e-9))
-        return Outcome(self._shares(highs.getSolution()), highs.getInfo().mip_dual_bound * self._unit, finished)
+        return Outcome(_values(highs.getSolution()), highs.getInfo().mip_dual_bound * self._unit, finished)
 
     def _run(self, highs: Any, **options: float) -> bool:
         # HiGHS counts the time of all runs of one instance.
@@ -94,10 +93,6 @@ class Solver:
         self._entry_value = np.concatenate([self._entry_value, values])
         self._equal = np.concatenate([self._equal, equal])
 
-    def _shares(self, solution: Any) -> Shares:
-        values = solution.col_value if solution.value_valid else []
-        return {node: share for node, share in zip(self.program.nodes, values) if share > MIN_SHARE}
-
     def _dual_bound(self, solution: Any) -> float:
         """The Lagrangian bound of the solver's duals. It holds whatever the tolerances, and after an early stop."""
         duals = np.array(solution.row_dual)
@@ -105,6 +100,11 @@ class Solver:
         priced = np.bincount(self._entry_column, self._entry_value * duals[self._entry_row], len(self._cost))
         reduced = self._cost - priced
         return float(np.minimum(reduced, reduced * self._lower).sum()) * self._unit
+
+
+def _values(solution: Any) -> Values:
+    values = solution.col_value if solution.value_valid else []
+    return {column: value for column, value in enumerate(values) if value > MIN_VALUE}
 
 
 def _new_highs() -> Any:
