@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from eqsat.extract import EXTRACTORS, Problem, Solution, UnusableRoot, greedy, improved, optimal, parts
+from eqsat.extract import EXTRACTORS, Problem, Solution, UnusableRoot, greedy, improved, optimal, parts, search
 
 every_extractor = pytest.mark.parametrize("extract", EXTRACTORS.values(), ids=EXTRACTORS)
 
@@ -60,6 +60,7 @@ def random_problem(rng: random.Random) -> Problem:
 @pytest.mark.parametrize("seed", range(4))
 def test_optimal_equals_brute_force_and_every_bound_holds(seed, part_nodes, monkeypatch):
     monkeypatch.setattr(parts, "PART_NODES", part_nodes)
+    monkeypatch.setattr(search, "MAX_WHOLE_NODES", 0)
     rng = random.Random(seed * 1000 + part_nodes)
     for _ in range(100):
         problem = random_problem(rng)

@@ -1,9 +1,15 @@
 """Extraction on e-graphs shaped like those of saturated transformers."""
 
+import os
 import random
+import subprocess
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from eqsat.extract import Problem
+import pytest
+
+from eqsat.extract import Problem, greedy, improved, optimal, parts, search
 
 NODE = 3.0
 """The price of writing any node."""
@@ -115,3 +121,47 @@ def transformer(blocks: int, seed: int = 0, shape_from_any_block: bool = False) 
     for _ in range(blocks):
         x = builder.block(x)
     return builder.problem(x[0])
+
+
+def start_cost(problem: Problem) -> float:
+    return greedy(problem, time_limit=0).cost
+
+
+@pytest.mark.parametrize("shape_from_any_block", [False, True])
+def test_the_default_gains_nearly_all_that_its_bound_leaves(shape_from_any_block):
+    problem = transformer(12, seed=1, shape_from_any_block=shape_from_any_block)
+    before, solution = start_cost(problem), improved(problem)
+    assert solution.cost < greedy(problem).cost < before
+    assert before - solution.cost >= 0.95 * (before - solution.lower_bound)
+
+
+@pytest.mark.parametrize("shape_from_any_block", [False, True])
+def test_solving_by_parts_loses_little_at_each_cut(shape_from_any_block, monkeypatch):
+    problem = transformer(10, seed=2, shape_from_any_block=shape_from_any_block)
+    whole = improved(problem)
+    monkeypatch.setattr(parts, "PART_NODES", 600)
+    monkeypatch.setattr(search, "MAX_WHOLE_NODES", 0)
+    by_parts = improved(problem)
+    assert by_parts.lower_bound <= whole.cost and whole.lower_bound <= by_parts.cost
+    assert by_parts.cost - by_parts.lower_bound <= 0.2 * (start_cost(problem) - by_parts.lower_bound)
+
+
+def test_optimal_proves_its_choice():
+    solution = optimal(transformer(3, seed=3))
+    assert solution.lower_bound == solution.cost
+
+
+def run_python(code: str, hash_seed: int = 0) -> str:
+    here = Path(__file__).parent
+    env = os.environ | {"PYTHONHASHSEED": str(hash_seed), "PYTHONPATH": os.pathsep.join([str(here), str(here.parent)])}
+    return subprocess.run([sys.executable, "-c", code], env=env, check=True, capture_output=True, text=True).stdout
+
+
+def test_the_result_does_not_depend_on_the_hash_seed():
+    code = "from test_extract_networks import *; print(improved(transformer(4)))"
+    assert run_python(code, 1) == run_python(code, 2)
+
+
+def test_greedy_does_not_import_the_solver():
+    code = "from test_extract_networks import *; greedy(transformer(1)); print('highspy' in sys.modules)"
+    assert run_python(code).strip() == "False"

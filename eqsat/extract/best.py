@@ -26,19 +26,19 @@ class Best:
     def cost(self) -> float:
         return self.net.price(self.choice)
 
-    def allowance(self, share: float) -> float:
-        """The gap between cost and bound that leaves at most this share of the possible gain."""
-        return max(share * (self.baseline - self.bound), PROOF_TOLERANCE * self.cost)
-
     def is_within(self, share: float) -> bool:
-        return self.cost - self.bound <= self.allowance(share)
+        """Is at most this share of the possible gain left?"""
+        cost = self.cost
+        return cost - self.bound <= max(share * (self.baseline - self.bound), PROOF_TOLERANCE * cost)
 
     def raise_bound(self, bound: float) -> None:
         self.bound = max(self.bound, bound)
 
-    def offer(self, choice: Choice, clock: Clock) -> None:
-        """Polish another choice, and take from it whatever pays."""
-        self.choice = _combine(self.net, self.choice, descend(self.net, self.net.reached(choice), clock))
+    def offer(self, choice: Choice, clock: Clock) -> Choice:
+        """Polish another choice, and take from it whatever pays. Returns it as polished."""
+        polished = descend(self.net, self.net.reached(choice), clock)
+        self.choice = _combine(self.net, self.choice, polished)
+        return polished
 
 
 def follow(net: Network, shares: Shares) -> Choice:
@@ -47,6 +47,11 @@ def follow(net: Network, shares: Shares) -> Choice:
     # Deciding an unused class does no harm and may unblock a share, so overruling a used class comes last.
     tier = [-shares[node] if node in shares else float(eclass in used) for node, eclass in enumerate(net.eclass)]
     return complete(net, {}, tier)
+
+
+def nearest(pruned: Network, choice: Choice) -> Choice:
+    """A choice like the given one that has no pruned node."""
+    return pruned.reached(follow(pruned, dict.fromkeys(choice.values(), 1.0)))
 
 
 def _combine(net: Network, old: Choice, new: Choice) -> Choice:

@@ -1,4 +1,4 @@
-"""The three extractors. Each starts from the result of the one before."""
+"""The three extractors."""
 
 import math
 
@@ -8,33 +8,41 @@ from eqsat.extract.descent import descend
 from eqsat.extract.digraph import postorder
 from eqsat.extract.network import Network, complete, index
 from eqsat.extract.problem import Choice, Extractor, Problem, Solution, UnusableRoot
-from eqsat.extract.search import BUDGETED, EXHAUSTIVE, Effort, search
+from eqsat.extract.search import search
 
 
 def greedy(problem: Problem, time_limit: float | None = None) -> Solution:
     """Switch one class at a time while the whole graph gets cheaper."""
-    return _extract(problem, time_limit, [])
+    clock = Clock(time_limit)
+    return _solution(_greedy(problem, clock), clock)
 
 
 def improved(problem: Problem, time_limit: float | None = None) -> Solution:
     """Improve on `greedy` with a linear program, within a budget of work that does not depend on the clock."""
-    return _extract(problem, time_limit, [BUDGETED])
+    clock = Clock(time_limit)
+    best = _greedy(problem, clock)
+    search(best, clock, exhaustive=False)
+    return _solution(best, clock)
 
 
 def optimal(problem: Problem, time_limit: float | None = None) -> Solution:
-    """Go on from `improved` until the choice is proven the cheapest, or the time is up."""
-    return _extract(problem, time_limit, [BUDGETED, EXHAUSTIVE])
+    """Improve on `greedy` until the choice is proven the cheapest, or the time is up."""
+    clock = Clock(time_limit)
+    best = _greedy(problem, clock)
+    search(best, clock, exhaustive=True)
+    return _solution(best, clock)
 
 
 EXTRACTORS: dict[str, Extractor] = {"greedy": greedy, "default": improved, "optimal": optimal}
 
 
-def _extract(problem: Problem, time_limit: float | None, efforts: list[Effort]) -> Solution:
-    clock, net = Clock(time_limit), index(problem)
+def _greedy(problem: Problem, clock: Clock) -> Best:
+    net = index(problem)
     first = _first_choice(net)
-    best = Best(net, descend(net, first, clock), _forced_cost(net), baseline=net.price(first))
-    for effort in efforts:
-        search(best, effort, clock)
+    return Best(net, descend(net, first, clock), _forced_cost(net), baseline=net.price(first))
+
+
+def _solution(best: Best, clock: Clock) -> Solution:
     return Solution(best.choice, best.cost, best.cost if best.is_within(0) else best.bound, clock.ran_out)
 
 

@@ -39,7 +39,12 @@ def find_groups(net: Network) -> Groups:
     group_of = {eclass: number for number, classes in enumerate(components) for eclass in classes}
     groups = [_group(net, classes, group_of) for classes in components]
     roots = [group_of[root] for root in net.roots]
-    order = postorder([*roots, *range(len(groups))], lambda number: sorted(groups[number].below, reverse=True))
+
+    def main_line_first(number: int) -> list[int]:
+        # Everything upstream is then done before the side branches are, so that they land next to their user.
+        return sorted(groups[number].below, key=lambda below: (below > number, -below))
+
+    order = postorder([*roots, *range(len(groups))], main_line_first)
     return Groups(groups, group_of, order, set(postorder(roots, _needs(groups).__getitem__)))
 
 

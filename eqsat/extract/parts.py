@@ -4,7 +4,9 @@ A part gets its inputs from other parts for free, and must produce each of its r
 choice does at least that in every part, so the parts' bounds add up to a bound for the whole.
 """
 
+import math
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -15,7 +17,7 @@ from eqsat.extract.problem import Choice, Problem
 PART_NODES = 3000
 """A part has between this many nodes and twice as many, unless it has no narrow place."""
 MAX_WIDTH = 32
-"""The most optional groups that may be used across a cut. The bound may lose what they cost."""
+"""The most groups that a cut may give away. The bound loses what they cost."""
 
 
 @dataclass(frozen=True)
@@ -31,28 +33,53 @@ def partition(net: Network, groups: Groups) -> list[list[int]]:
     nodes_before = [0, *accumulate(sizes)]
     if nodes_before[-1] < 2 * PART_NODES:
         return [groups.order]
-    width = _widths(groups)
+    crossings, price = _crossings(groups), _prices(net, groups)
+    width = _sum_over_places(len(groups.all), ((first, last, 1) for first, last, _ in crossings))
+    loss = _sum_over_places(len(groups.all), ((first, last, price[number]) for first, last, number in crossings))
     last = bisect_left(nodes_before, nodes_before[-1] - PART_NODES)
     cuts = [0]
     first = bisect_left(nodes_before, PART_NODES)
     while first < last:
         window = range(first, min(last, bisect_left(nodes_before, nodes_before[first] + PART_NODES)))
-        narrowest = min(window, key=width.__getitem__)
+        narrowest = min(window, key=lambda place: (width[place] > MAX_WIDTH, loss[place]))
         if width[narrowest] <= MAX_WIDTH:
             cuts.append(narrowest)
         first = bisect_left(nodes_before, nodes_before[narrowest] + PART_NODES)
     return [groups.order[start:stop] for start, stop in pairwise([*cuts, len(groups.order)])]
 
 
-def _widths(groups: Groups) -> list[int]:
-    """For each place in the order, how many optional groups before it have a user at or after it."""
+def _crossings(groups: Groups) -> list[tuple[int, int, int]]:
+    """(first, last, group): a cut at a place from first to last may give that group away for free.
+
+    That happens to an optional group that is used after the cut, and to any group that uses one after the cut.
+    """
     place = {number: place for place, number in enumerate(groups.order)}
-    last_use = {below: place[number] for number in groups.order for below in groups.all[number].below}
-    change = [0] * (len(place) + 1)
-    for number, last in last_use.items():
-        if number not in groups.required and last > place[number]:
-            change[place[number] + 1] += 1
-            change[last + 1] -= 1
+    last: dict[int, int] = {}
+    for number in groups.order:
+        for below in groups.all[number].below:
+            if place[below] > place[number]:
+                last[number] = max(last.get(number, 0), place[below])
+            elif below not in groups.required:
+                last[below] = max(last.get(below, 0), place[number])
+    return [(place[number] + 1, end, number) for number, end in last.items()]
+
+
+def _prices(net: Network, groups: Groups) -> dict[int, float]:
+    """About what each group costs on top of the required ones."""
+    price: dict[int, float] = {}
+    for number, group in enumerate(groups.all):
+        price[number] = min(
+            net.cost[node] + max([price.get(below, math.inf) for below in inputs - groups.required], default=0)
+            for node, inputs in zip(group.exits, group.inputs)
+        )
+    return price
+
+
+def _sum_over_places(size: int, spans: Iterable[tuple[int, int, float]]) -> list[float]:
+    change = [0.0] * (size + 1)
+    for first, last, amount in spans:
+        change[first] += amount
+        change[last + 1] -= amount
     return list(accumulate(change))
 
 

@@ -8,7 +8,7 @@ relaxation from computing half a value in each of two layouts and then paying fo
 from collections import defaultdict
 from typing import NamedTuple
 
-from eqsat.extract.cuts import Arc, Cut, violated_cuts
+from eqsat.extract.cuts import MIN_VIOLATION, Arc, Cut, violated_cuts
 from eqsat.extract.diamonds import diamonds
 from eqsat.extract.groups import Group, Groups, exits
 from eqsat.extract.network import Network, Shares
@@ -62,6 +62,16 @@ class Program:
         for cut in violated_cuts((Arc(number, way.inputs, values[way.column]) for number, way in taken), int):
             self.rows.append(self._group_row(cut))
         return len(self.rows) > count
+
+    def most_undecided(self, values: Values) -> int | None:
+        """The fractional column with most cost at stake. Groups come first, since a node may just change layout."""
+        stake: dict[int, float] = defaultdict(float)
+        for node, share in self.shares(values).items():
+            eclass = self.net.eclass[node]
+            for column in dict.fromkeys([self._group[self.groups.of[eclass]], self._class[eclass], self._node[node]]):
+                if MIN_VIOLATION < values.get(column, 0) < 1 - MIN_VIOLATION:
+                    stake[column] += self.net.cost[node] * share * (1 - values[column])
+        return max(stake, key=stake.__getitem__, default=None)
 
     def _columns(self, nodes: list[int]) -> list[int]:
         return [self._node[node] for node in nodes]

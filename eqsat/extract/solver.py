@@ -1,10 +1,12 @@
 """The only code that talks to HiGHS."""
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
+from numpy.typing import NDArray
 
 from eqsat.extract.clock import Clock
 from eqsat.extract.problem import Choice
@@ -14,11 +16,9 @@ MIN_VALUE = 1e-5
 MAX_SCALED_COST = 1e9
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     values: Values
     bound: float
-    finished: bool
 
 
 class Solver:
@@ -39,37 +39,42 @@ class Solver:
         self._highs.addVars(len(cost), self._lower, np.ones(len(cost)))
         self._highs.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), self._cost)
 
-    def relax(self, max_iterations: int) -> Outcome:
-        """Solve with fractions allowed, going on from the last such solve."""
+    def relax(self, fixed: Mapping[int, int], max_iterations: float) -> Outcome:
+        """Solve with fractions allowed and some columns fixed, going on from the last such solve."""
         self._send_new_rows()
-        finished = self._run(self._highs, simplex_iteration_limit=max_iterations)
+        lower, upper = self._lower.copy(), np.ones(len(self._cost))
+        for column, value in fixed.items():
+            lower[column] = upper[column] = value
+        _set_bounds(self._highs, lower, upper)
+        self._run(self._highs, simplex_iteration_limit=min(max_iterations, highspy.kHighsIInf))
         self.iterations += max(0, self._highs.getInfo().simplex_iteration_count)
+        if fixed and self._highs.getModelStatus() == highspy.HighsModelStatus.kInfeasible:
+            return Outcome({}, math.inf)
         solution = self._highs.getSolution()
-        return Outcome(_values(solution), self._dual_bound(solution) if solution.dual_valid else 0.0, finished)
+        return Outcome(_values(solution), self._dual_bound(solution, lower, upper) if solution.dual_valid else 0.0)
 
-    def branch(self, start: Choice, gap: float, max_steps: float, among: set[int] | None = None) -> Outcome:
-        """Solve in integers to within `gap`. With `among`, the bound holds only for those nodes and the start's."""
+    def solve(self, start: Choice, max_steps: float, among: set[int] | None) -> Outcome:
+        """Solve in integers. With `among`, the bound holds only for those nodes and the start's."""
         self._send_new_rows()
         nodes, chosen = self.program.nodes, set(start.values())
         columns = np.arange(len(nodes), dtype=np.int32)
         highs = _new_highs()
         highs.passModel(self._highs.getLp())
         highs.changeColsIntegrality(len(nodes), columns, np.ones(len(nodes), np.uint8))
-        if among is not None:
-            allowed = np.array([node in among or node in chosen for node in nodes], float)
-            highs.changeColsBounds(len(nodes), columns, self._lower[: len(nodes)], allowed)
+        upper = np.ones(len(self._cost))
+        upper[columns] = [among is None or node in among or node in chosen for node in nodes]
+        _set_bounds(highs, self._lower, upper)
         highs.setSolution(len(nodes), columns, np.array([node in chosen for node in nodes], float))
         _interrupt_after(highs, max_steps)
-        finished = self._run(highs, mip_rel_gap=0.0, mip_abs_gap=max(gap / self._unit, 1e-9))
-        return Outcome(_values(highs.getSolution()), highs.getInfo().mip_dual_bound * self._unit, finished)
+        self._run(highs, mip_rel_gap=0.0, mip_abs_gap=1e-9)
+        return Outcome(_values(highs.getSolution()), highs.getInfo().mip_dual_bound * self._unit)
 
-    def _run(self, highs: Any, **options: float) -> bool:
+    def _run(self, highs: Any, **options: float) -> None:
         # HiGHS counts the time of all runs of one instance.
         for name, value in {**options, "time_limit": highs.getRunTime() + self.clock.remaining()}.items():
             highs.setOptionValue(name, value)
         highs.run()
         self.clock.ran_out |= highs.getModelStatus() == highspy.HighsModelStatus.kTimeLimit
-        return bool(highs.getModelStatus() == highspy.HighsModelStatus.kOptimal)
 
     def _send_new_rows(self) -> None:
         sent = len(self._equal)
@@ -93,13 +98,13 @@ class Solver:
         self._entry_value = np.concatenate([self._entry_value, values])
         self._equal = np.concatenate([self._equal, equal])
 
-    def _dual_bound(self, solution: Any) -> float:
+    def _dual_bound(self, solution: Any, lower: NDArray[np.float64], upper: NDArray[np.float64]) -> float:
         """The Lagrangian bound of the solver's duals. It holds whatever the tolerances, and after an early stop."""
         duals = np.array(solution.row_dual)
         duals = np.where(self._equal, duals, np.maximum(duals, 0))
         priced = np.bincount(self._entry_column, self._entry_value * duals[self._entry_row], len(self._cost))
         reduced = self._cost - priced
-        return float(np.minimum(reduced, reduced * self._lower).sum()) * self._unit
+        return float(np.minimum(reduced * lower, reduced * upper).sum()) * self._unit
 
 
 def _values(solution: Any) -> Values:
@@ -112,6 +117,10 @@ def _new_highs() -> Any:
     highs.setOptionValue("output_flag", False)
     highs.setOptionValue("parallel", "off")
     return highs
+
+
+def _set_bounds(highs: Any, lower: NDArray[np.float64], upper: NDArray[np.float64]) -> None:
+    highs.changeColsBounds(len(lower), np.arange(len(lower), dtype=np.int32), lower, upper)
 
 
 def _interrupt_after(highs: Any, max_steps: float) -> None:
