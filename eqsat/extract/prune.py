@@ -18,9 +18,14 @@ def prune(net: Network, ceiling: float) -> Network:
     usable = usable_nodes(net, ceiling)
     keep = set(usable)
     made_from = main_children(net, usable)
+
+    def converts_back(node: int) -> bool:
+        # Such a node stays even if it is circular: it is how `groups` knows two layouts of one value.
+        return any(net.eclass[node] in made_from.get(child, ()) for child in net.children[node])
+
     for component in strong_components(made_from, made_from.__getitem__):
         if 1 < len(component) <= MAX_COMPONENT:
-            keep -= _circular(net, component)
+            keep -= {node for node in _circular(net, component) if not converts_back(node)}
     return _restrict(net, {node for nodes in net.members for node in _undominated(net, nodes, keep)})
 
 
