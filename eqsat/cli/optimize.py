@@ -1,0 +1,81 @@
+"""`eqsat optimize`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from eqsat.cli.arguments import FILE, names, shapes, sizes
+from eqsat.cli.terminal import print_report, progress
+
+NOT_NEGATIVE = click.FloatRange(min=0)
+
+
+@click.command()
+@click.argument("model", type=FILE)
+@click.option("-o", "--output", type=FILE, required=True, help="Where to write the result. It may be MODEL itself.")
+@click.option("--report", type=FILE, help="Also write the report here, as JSON.")
+@click.option("--exact", is_flag=True, help="Use only rules that change no floating-point result.")
+@click.option("--verify/--no-verify", default=True, help="Run both models and compare them.  [default: verify]")
+@click.option("--feeds", type=FILE, help="An .npz file of inputs to verify on, in place of seeded ones.")
+@click.option("--tolerance", type=NOT_NEGATIVE, help="The relative error allowed.  [default: 1e-3; float16: 2e-2]")
+@click.option("--skip", multiple=True, metavar="NAME,...", help="Rules or families to leave out; see `eqsat rules`.")
+@click.option("--conservative", is_flag=True, help="Keep the spellings that other tools' fusers look for.")
+@click.option("--opset", type=int, help="Raise the ONNX opset, so that its newer operators can be used.")
+@click.option("--cost", default="latency", show_default=True, metavar="NAME", help="latency, nodes or flops.")
+@click.option(
+    "--typical-sizes",
+    multiple=True,
+    callback=sizes,
+    metavar="DIM=N,...",
+    help="Price dynamic dimensions at these sizes.",
+)
+@click.option(
+    "--extractor",
+    type=click.Choice(["greedy", "default", "optimal"]),
+    default="default",
+    help="How hard to look for the cheapest graph.",
+)
+@click.option(
+    "--time-limit",
+    type=NOT_NEGATIVE,
+    default=600,
+    show_default=True,
+    metavar="SECONDS",
+    help="Then take the best result so far.",
+)
+@click.option("--input-shapes", multiple=True, callback=shapes, metavar="NAME:N,N,...", help="Fix an input's shape.")
+@click.option("--dims", multiple=True, callback=sizes, metavar="DIM=N,...", help="Fix named dimensions.")
+@click.option("--distinct-dims", is_flag=True, help="Input dimensions of one name may differ.")
+@click.option("--outputs", multiple=True, metavar="NAME,...", help="Make these values the outputs.")
+@click.option("--protect", multiple=True, metavar="NAME,...", help="Keep these values, and the nodes that make them.")
+@click.option(
+    "--max-constant-bytes", type=click.IntRange(min=0), metavar="N", help="Make no new constant larger than this."
+)
+@click.option("--constant-initializers", is_flag=True, help="Treat initializers that are also inputs as constants.")
+@click.option("--format", metavar="NAME", help="The format of MODEL, where its content does not tell.")
+def optimize(model: Path, output: Path, report: Path | None, **options: Any) -> None:
+    """Write the cheapest graph found that computes what MODEL does."""
+    from eqsat import api
+    from eqsat.files import check_writable, failure
+    from eqsat.report import VerificationError
+
+    if report and report.resolve() in (model.resolve(), output.resolve()):
+        raise failure(report, "the report would overwrite a model")
+    for path in filter(None, (output, report)):
+        check_writable(path)
+    options.update({key: names(options[key]) for key in ("skip", "outputs", "protect")})
+    with progress() as say:
+        try:
+            result = api.optimize(
+                model, to="onnx" if output.suffix.lower() == ".onnx" else None, progress=say, **options
+            )
+        except VerificationError as error:
+            if report:
+                error.report.save(report)
+            raise
+        say("writing")
+        result.save(output)
+    if report:
+        result.report.save(report)
+    print_report(result.report)

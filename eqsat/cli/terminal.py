@@ -1,0 +1,48 @@
+"""Progress and tables."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from eqsat.report import Report
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A line that says what is going on. Nothing in a pipe."""
+    if not sys.stderr.isatty():
+        yield lambda text: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("") as status:
+        yield lambda text: status.update(Text(text))
+
+
+def print_report(report: Report) -> None:
+    if not sys.stdout.isatty():
+        click.echo(str(report).encode(sys.stdout.encoding or "utf-8", "backslashreplace"))
+        return
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    *rows, (label, before, after) = report.rows()
+    counts = (Column(head, str(total), justify="right") for head, total in (("before", before), ("after", after)))
+    table = Table(Column("operator", label), *counts, box=box.SIMPLE, show_footer=True, show_edge=False, pad_edge=False)
+    for op, before, after in rows:
+        table.add_row(
+            Text(op), str(before), Text(str(after), "green" if after < before else ""), style="dim" * (before == after)
+        )
+    lines = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
+    for heading, text in report.summary():
+        lines.add_row(heading, Text(text, ("green" if report.verified else "yellow") if heading == "check" else ""))
+    Console().print(table, "", lines)

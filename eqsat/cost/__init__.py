@@ -1,0 +1,23 @@
+"""Cost models."""
+
+from collections.abc import Callable
+
+from eqsat.cost.estimates import Custom, Flops, Latency, Nodes
+from eqsat.cost.model import CostModel, Operation, Sizes
+from eqsat.errors import EqsatError
+
+Cost = str | CostModel | Callable[[Operation], float]
+MODELS: dict[str, Callable[[], CostModel]] = {"latency": Latency, "nodes": Nodes, "flops": Flops}
+
+
+def cost_model(cost: Cost) -> CostModel:
+    if isinstance(cost, CostModel):
+        return cost
+    if callable(cost):
+        return Custom(cost)
+    if cost not in MODELS:
+        raise EqsatError(f"no cost model is named {cost!r}; there are {', '.join(MODELS)}")
+    return MODELS[cost]()
+
+
+__all__ = ["MODELS", "Cost", "CostModel", "Operation", "Sizes", "cost_model"]

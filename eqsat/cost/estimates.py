@@ -1,0 +1,90 @@
+"""Cost models that need no measurement."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from eqsat.cost.model import CostModel, Operation, Sizes, Written, operators_in
+from eqsat.errors import EqsatError
+from eqsat.ops import Conv, ConvTranspose, Facts, Gemm, MatMul, Opaque, Term, Trait
+from eqsat.ops.products import DENSE, BiasedConv, BiasedConvTranspose
+
+# ONNX Runtime on one core of a CPU, in microseconds.
+PER_NODE = 3.0  # for dispatch and allocation, and for the user who has to read the graph
+PER_OPERATION = 1 / 8_000
+PER_BYTE_MOVED = 1 / 40_000  # activations, which are in the cache
+PER_BYTE_LOADED = 1 / 12_000  # weights, which are not
+PER_BYTE_STORED = 1 / 20_000
+FREE_BYTES = 256  # a constant this small is an attribute in all but name
+
+PRODUCTS = frozenset({MatMul, Gemm, Conv, ConvTranspose, BiasedConv, BiasedConvTranspose})
+
+
+def _elements(facts: Facts, sizes: Sizes) -> int:
+    return sum(math.prod(sizes.of(part.shape)) for part in facts.parts or (facts,))
+
+
+def operations(term: Term, sizes: Sizes) -> float:
+    """The arithmetic of a term's outermost operator, counted in elementwise operations."""
+    op = term.op
+    if Trait.VIEW in op.traits:
+        return 0
+    shapes = [sizes.of(arg.facts.shape) for arg in term.args]
+    known = all(arg.facts.shape is not None for arg in term.args)
+    each: float = op.apply(op.flops, shapes, term.attrs) if op.flops and known else 1
+    return each * _elements(term.facts, sizes)
+
+
+def run_time(term: Term, sizes: Sizes) -> float:
+    """Of a term's outermost operator."""
+    if Trait.VIEW in term.op.traits:
+        return 0
+    count = _elements(term.facts, sizes)
+    time = operations(term, sizes) * PER_OPERATION + count * term.dtype.itemsize * PER_BYTE_MOVED
+    for index, arg in enumerate(term.args):
+        read = count if index == 0 and Trait.PARTIAL in term.op.traits else _elements(arg.facts, sizes)
+        is_weight = arg.facts.value is not None and term.op in PRODUCTS
+        time += read * arg.dtype.itemsize * (PER_BYTE_LOADED if is_weight else PER_BYTE_MOVED)
+    return time
+
+
+class Latency(CostModel):
+    name = "latency"
+
+    def price(self, term: Term, nodes: Sequence[Written], sizes: Sizes) -> float:
+        return sum(run_time(part, sizes) for part in operators_in(term)) + PER_NODE * len(nodes)
+
+    def storage(self, nbytes: int) -> float:
+        return max(nbytes - FREE_BYTES, 0) * PER_BYTE_STORED
+
+
+class Nodes(CostModel):
+    name = "nodes"
+
+    def price(self, term: Term, nodes: Sequence[Written], sizes: Sizes) -> float:
+        return len(nodes)
+
+
+class Flops(CostModel):
+    """Arithmetic alone, and one for each node so that moving data is not free."""
+
+    name = "flops"
+
+    def price(self, term: Term, nodes: Sequence[Written], sizes: Sizes) -> float:
+        computing = (part for part in operators_in(term) if Trait.MOVES not in part.op.traits and part.op is not Opaque)
+        return len(nodes) + sum(operations(t, sizes) * (2 * DENSE if t.op in PRODUCTS else 1) for t in computing)
+
+
+class Custom(CostModel):
+    """A user's function of each node that would be written."""
+
+    def __init__(self, function: Callable[[Operation], float]) -> None:
+        self.function, self.name = function, getattr(function, "__name__", "custom")
+
+    def price(self, term: Term, nodes: Sequence[Written], sizes: Sizes) -> float:
+        total = 0.0
+        for node in nodes:
+            price = self.function(sizes.operation(node))
+            if not hasattr(price, "__float__") or not price >= 0:
+                raise EqsatError(f"the cost function gave {price!r} for {node.op}; a cost is a number from 0 to inf")
+            total += float(price)
+        return total

@@ -1,0 +1,82 @@
+"""What a cost model is asked, and the sizes at which it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from eqsat.graph import Graph, Shape, Sym, TensorType, dims
+from eqsat.ops import Const, Facts, Term
+
+BATCH, LENGTH, PIXELS = 1, 32, 224
+
+
+class Operation(NamedTuple):
+    """A node as it would be written, in its format's vocabulary, with typical sizes for the dynamic dimensions."""
+
+    op: str
+    attrs: Mapping[str, Any]
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+
+
+class Written(NamedTuple):
+    """A node as it would be written, with all that is known about its values."""
+
+    op: str
+    attrs: Mapping[str, Any]
+    operands: Sequence[Facts]
+    result: Facts
+
+
+class Sizes:
+    """Typical sizes of the dynamic dimensions. They steer the choice, and never its correctness."""
+
+    def __init__(self, graph: Graph, given: Mapping[str, int] | None = None) -> None:
+        self.named: dict[str, int] = {}
+        for type in graph.inputs.values():
+            rank = len(type.shape or ())
+            for axis, dim in enumerate(type.shape or ()):
+                if isinstance(dim, Sym) and dim.atom:
+                    usual = BATCH if axis == 0 and rank > 1 else PIXELS if _is_image(type) else LENGTH
+                    self.named.setdefault(dim.atom.name, usual)
+        self.named.update(given or {})
+        self._shapes: dict[Shape | None, tuple[int, ...]] = {None: (LENGTH,)}
+
+    def of(self, shape: Shape | None) -> tuple[int, ...]:
+        if shape not in self._shapes:
+            sizes = (max(dims.evaluate(dim, self.named, LENGTH), isinstance(dim, Sym)) for dim in shape or ())
+            self._shapes[shape] = tuple(map(int, sizes))
+        return self._shapes[shape]
+
+    def operation(self, node: Written) -> Operation:
+        inputs, outputs = (
+            tuple(TensorType(facts.dtype, self.of(facts.shape)) for facts in side)
+            for side in (node.operands, node.result.parts or [node.result])
+        )
+        return Operation(node.op, node.attrs, inputs, outputs)
+
+
+def _is_image(type: TensorType) -> bool:
+    return type.shape is not None and len(type.shape) == 4 and (type.shape[1] in (1, 3) or type.shape[3] == 3)
+
+
+class CostModel:
+    """Prices are never negative. An infinite one forbids a node."""
+
+    name: str
+
+    def price(self, term: Term, nodes: Sequence[Written], sizes: Sizes) -> float:
+        """Of computing `term` from its Refs, written as `nodes`."""
+        raise NotImplementedError
+
+    def storage(self, nbytes: int) -> float:
+        return 0
+
+
+def operators_in(term: Term) -> Iterator[Term]:
+    """The parts of a term that do work at run time. Below the top, one of constants is part of an attribute."""
+    yield term
+    for arg in term.args:
+        if arg.args and arg.op is not Const and arg.facts.value is None:
+            yield from operators_in(arg)

@@ -1,0 +1,209 @@
+"""The e-graph in egglog, which finds the matches and closes the classes under congruence.
+
+Only integers cross over, in files of rows: that is the fastest way in and out, and no name from a model reaches a program.
+Tables and rules are declared when the first node that concerns them arrives.
+"""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from eqsat.engine.egraph import EGraph, Match
+from eqsat.ops import Op, Term, Trait
+from eqsat.rules import Rule
+from eqsat.rules.patterns import Flat, Selector, flatten, repeated_in
+
+# How many operands an `each` stands for at most: around an operator, and around a bare variable.
+MAX_EACH, MAX_EACH_VARIABLE = 8, 64
+
+PRELUDE = (
+    "(sort E)",
+    "(constructor V (i64) E)",
+    "(relation same (i64 i64))",
+    "(relation retired (i64))",
+    "(relation twin (i64 i64))",
+    *(f"(ruleset {name})" for name in ("load", "compare", "retire", "search", "clear")),
+    "(rule ((same a b)) ((union (V a) (V b))) :ruleset load)",
+    "(rule ((twin a b)) ((delete (twin a b))) :ruleset clear)",
+)
+
+
+@cache
+def _bindings() -> Any:
+    """egglog's extension module, without the package around it, which takes half a second to import."""
+    name = "egglog.bindings"
+    if name in sys.modules:
+        return sys.modules[name]
+    package = importlib.util.find_spec("egglog")
+    spec = package and importlib.machinery.PathFinder.find_spec(name, package.submodule_search_locations)
+    if not spec or not spec.loader:
+        return importlib.import_module(name)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+_flattened = cache(flatten)
+
+
+def _words(template: str, count: int) -> str:
+    return "".join(" " + template.format(i) for i in range(count))
+
+
+class Matcher:
+    def __init__(self, egraph: EGraph, rules: Sequence[Rule], folder: Path) -> None:
+        self._egraph, self._folder = egraph, folder
+        self._egglog = _bindings().EGraph()
+        self._rules = rules
+        self._heads: dict[Any, int] = {}
+        self._declared: set[str] = set()
+        self._rows: dict[str, list[str]] = defaultdict(list)
+        self._posted: set[int] = set()
+        self._tables: dict[Selector, int] = {}
+        self._selectors: dict[tuple[Op, int], list[Selector]] = {}
+        self._variants: list[tuple[int, Flat]] = []  # a rule's number, and one of its patterns
+        self._waiting: list[int] = []  # variants with a site that no node has suited yet
+        self._widths: set[int] = set()
+        self._repeating: list[tuple[int, Term, Term]] = []
+        self._run(*PRELUDE)
+        for number, rule in enumerate(rules):
+            for pattern in rule.patterns:
+                if (repeated := repeated_in(pattern)) is not None:
+                    self._repeating.append((number, pattern, repeated))
+                else:
+                    self._offer(number, _flattened(pattern))
+
+    def union(self, a: int, b: int) -> None:
+        self._rows["same"].append(f"{a}\t{b}")
+
+    def retire(self, node: int) -> None:
+        self._rows["retired"].append(str(node))
+
+    def post(self, node: int) -> None:
+        """Adds a node, or looks again at one whose facts have improved."""
+        egraph = self._egraph
+        enode = op, attrs, operands = egraph.nodes[node]
+        arity, leader, facts = len(operands), egraph.find(node), egraph.facts(node)
+        orders = ["".join([f"\t{egraph.find(operand)}" for operand in operands])]
+        if Trait.COMMUTATIVE in op.traits:
+            orders.append(f"\t{egraph.find(operands[1])}\t{egraph.find(operands[0])}")
+        if new := node not in self._posted:
+            self._posted.add(node)
+            head = self._heads.setdefault(enode.head, len(self._heads))
+            self._rows[self._nodes_of(arity)] += [f"{node}\t{leader}\t{head}{order}" for order in orders]
+        for selector in self._selectors_for(op, arity):
+            if selector.kind is None:
+                if new:
+                    rows = [f"{node}\t{2 * node + flip}\t{leader}{order}" for flip, order in enumerate(orders)]
+                    self._rows[self._table_of(selector)] += rows
+            elif selector.kind.test(op, attrs, facts):
+                self._rows[self._table_of(selector)].append(f"{node}\t{2 * node}\t{leader}")
+
+    def step(self) -> tuple[list[tuple[int, ...]], list[tuple[Rule, Match]]]:
+        """Takes in all that was posted. Returns the pairs of congruent nodes and the new matches, in a fixed order."""
+        self._install()
+        commands = []
+        for relation, rows in self._rows.items():
+            path = self._folder / f"{relation}.tsv"
+            path.write_text("\n".join(rows) + "\n")
+            commands.append(f"(input {relation} {_quoted(path)})")
+        self._rows.clear()
+        commands.append("(run-schedule (run load) (run compare) (run retire) (run search))")
+        outputs = ["twin", *(f"match{width}" for width in sorted(self._widths))]
+        for name in outputs:
+            (self._folder / f"{name}.csv").unlink(missing_ok=True)
+            commands.append(f"(print-function {name} :file {_quoted(self._folder / f'{name}.csv')} :mode csv)")
+        self._run(*commands, "(run clear 1)")
+        found = sorted((self._variants[row[0]][0], row) for name in outputs[1:] for row in self._read(name))
+        matches = [(self._rules[number], Match(self._variants[row[0]][1], row[1:])) for number, row in found]
+        return sorted(self._read("twin")), matches
+
+    def _read(self, relation: str) -> Iterator[tuple[int, ...]]:
+        for line in (self._folder / f"{relation}.csv").read_text().splitlines():
+            yield tuple(map(int, line.split(",")[1:-1]))
+
+    def _run(self, *commands: str) -> None:
+        for command in commands:  # one at a time: egglog 13 needs memory in the square of a text's length
+            self._egglog.run_program(*self._egglog.parse_program(command))
+
+    def _offer(self, number: int, pattern: Flat) -> None:
+        self._waiting.append(len(self._variants))
+        self._variants.append((number, pattern))
+
+    def _selectors_for(self, op: Op, arity: int) -> list[Selector]:
+        if (op, arity) not in self._selectors:
+            for number, pattern, repeated in self._repeating:
+                limit = MAX_EACH if repeated.args[0].args[0].args else MAX_EACH_VARIABLE
+                if repeated.op is op and arity <= limit:
+                    self._offer(number, _flattened(pattern, arity))
+            unrolled = (_flattened(pattern, 1) for _, pattern, _ in self._repeating)
+            patterns = (*(pattern for _, pattern in self._variants), *unrolled)
+            selectors = dict.fromkeys(site.selector for pattern in patterns for site in pattern.sites)
+            self._selectors[op, arity] = [s for s in selectors if s.arity in (None, arity) and op in (s.ops or [op])]
+        return self._selectors[op, arity]
+
+    def _nodes_of(self, arity: int) -> str:
+        """The relation that takes nodes of this arity. `C` closes them under congruence, and `first` finds the copies."""
+        name = f"node{arity}"
+        if name not in self._declared:
+            self._declared.add(name)
+            ids, classes, sorts = _words("a{}", arity), _words("(V a{})", arity), " E" * arity
+            self._run(
+                f"(relation {name} (i64 i64 i64{' i64' * arity}))",
+                f"(constructor C{arity} (i64{sorts}) E)",
+                f"(relation all{arity} (i64 i64{sorts}))",
+                f"(function first{arity} (i64{sorts}) i64 :merge (min old new))",
+                f"(rule (({name} n c h{ids})) ((union (V c) (C{arity} h{classes})) (all{arity} n h{classes})"
+                f" (set (first{arity} h{classes}) n)) :ruleset load)",
+                f"(rule ((all{arity} n h{ids}) (= m (first{arity} h{ids})) (< m n))"
+                f" ((twin n m) (retired n) (delete (all{arity} n h{ids}))) :ruleset compare)",
+            )
+        return name
+
+    def _table_of(self, selector: Selector) -> str:
+        if (number := self._tables.get(selector)) is None:
+            number = self._tables[selector] = len(self._tables)
+            count = 1 + (selector.arity or 0)
+            ids, row = _words("a{}", count), f"(T{number} n code{_words('a{}', count)})"
+            self._run(
+                f"(relation in{number} (i64 i64{' i64' * count}))",
+                f"(relation T{number} (i64 i64{' E' * count}))",
+                f"(rule ((in{number} n code{ids})) ((T{number} n code{_words('(V a{})', count)})) :ruleset load)",
+                f"(rule ((retired n) {row}) ((delete {row})) :ruleset retire)",
+            )
+        return f"in{number}"
+
+    def _install(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for variant in waiting:
+            sites = self._variants[variant][1].sites
+            if not all(site.selector in self._tables for site in sites):
+                self._waiting.append(variant)
+                continue
+            width, codes = len(sites), _words("code{}", len(sites))
+            if width not in self._widths:
+                self._widths.add(width)
+                row = f"(match{width} v{codes})"
+                self._run(
+                    f"(relation match{width} (i64{' i64' * width}))", f"(rule ({row}) ((delete {row})) :ruleset clear)"
+                )
+            atoms = (
+                f"(T{self._tables[site.selector]} n{i} code{i} {_places((site.place, *site.operands))})"
+                for i, site in enumerate(sites)
+            )
+            self._run(f"(rule ({' '.join(atoms)}) ((match{width} {variant}{codes})) :ruleset search)")
+
+
+def _places(places: Iterable[int]) -> str:
+    return " ".join(f"p{place}" for place in places)
+
+
+def _quoted(path: Path) -> str:
+    return '"' + path.as_posix().replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,226 @@
+"""Rounds of matching and rewriting, within a budget."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from eqsat.engine.egraph import EGraph, Match
+from eqsat.engine.matcher import Matcher
+from eqsat.graph.constants import Constant, Derived
+from eqsat.ops import Const, Term
+from eqsat.rules import Head, Rule, Stage, Tag
+from eqsat.rules.patterns import bind, subterms
+from eqsat.rules.rule import Bindings, terms_in
+
+SATURATED, ROUND_LIMIT, NODE_LIMIT, TIME_LIMIT = "saturated", "round limit", "node limit", "time limit"
+TIDYING_ROUNDS = 4  # in which only simplifying rules go on, once the others have used up the budget
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much work one stage of saturation may do."""
+
+    rounds: int = 40
+    growth: float = 8  # new e-nodes for each that the stage starts with
+    spare: int = 3000  # new e-nodes beyond those
+
+
+@dataclass
+class Round:
+    """The figures of one round. `nodes` and `classes` count what is live at its end."""
+
+    number: int
+    nodes: int = 0
+    classes: int = 0
+    seconds: float = 0
+    matches: Counter[str] = field(default_factory=Counter)
+    unions: Counter[str] = field(default_factory=Counter)
+    rule_seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a saturation may do, and whom it tells."""
+
+    budget: Budget = Budget()
+    deadline: float | None = None  # by time.monotonic
+    banned: Collection[Hashable] = ()  # keys of constants that have turned out unfaithful
+    needs: Callable[[int], Iterable[Term]] = lambda node: ()  # further operands that writing a node takes
+    observe: Callable[[Round], None] = lambda round: None
+
+    @property
+    def late(self) -> bool:
+        return self.deadline is not None and time.monotonic() > self.deadline
+
+
+def saturate(egraph: EGraph, rules: Sequence[Rule], setting: Setting) -> str:
+    """Grows the e-graph from its live nodes, and says why it stopped."""
+    with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
+        egraph.focus(list(egraph.live))
+        return _Saturation(egraph, Matcher(egraph, rules, Path(folder)), setting).run()
+
+
+def bindings_of(egraph: EGraph, match: Match) -> dict[str, Any] | None:
+    """The values of a match's variables. None if an attribute does not fit the pattern."""
+    nodes: dict[int, int] = {}
+    heads = []
+    for site, code in zip(match.pattern.sites, match.codes):
+        op, attrs, operands = egraph.nodes[code >> 1]
+        heads.append(Head(op, attrs))
+        nodes[site.place] = code >> 1
+        for place, operand in zip(site.operands, operands[::-1] if code & 1 else operands):
+            nodes.setdefault(place, operand)
+    constants = {site.place for site in match.pattern.sites if site.selector.kind}
+
+    def value(place: int) -> Term:
+        node = nodes[place]
+        return egraph.term(node) if place in constants and egraph.nodes[node].op is Const else egraph.ref(node)
+
+    if (bindings := bind(match.pattern, heads, value)) is not None:
+        bindings["root"], bindings["holder"] = egraph.ref(match.codes[0] >> 1), egraph.holder
+    return bindings
+
+
+def together(rule: Rule, members: Sequence[Bindings]) -> dict[str, Any]:
+    """The bindings of several matches as one: each variable that they do not share is a tuple."""
+    once = (*rule.shared, "holder")
+    return {name: value if name in once else tuple(m[name] for m in members) for name, value in members[0].items()}
+
+
+class _Saturation:
+    def __init__(self, egraph: EGraph, matcher: Matcher, setting: Setting) -> None:
+        self.egraph, self.matcher, self.setting = egraph, matcher, setting
+        self.limit = int(len(egraph.live) * (1 + setting.budget.growth)) + setting.budget.spare
+        self.seen: set[tuple[int, tuple[int, ...]]] = set()
+        self.retired: set[int] = set()
+        self.groups: dict[tuple[Any, ...], dict[int, Match]] = defaultdict(dict)
+        self.merged: set[tuple[Rule, int]] = set()  # a constant that a rule has made of several is not merged again
+        self.round = Round(0)
+
+    def run(self) -> str:
+        egraph, stop, left = self.egraph, SATURATED, self.setting.budget.rounds
+        while left > 0:
+            start, unions = time.perf_counter(), len(egraph.log)
+            egraph.round += 1
+            self.round = Round(egraph.round)
+            matches = self.search()
+            finished = self.apply(matches if stop == SATURATED else [m for m in matches if not m[0].stage], stop)
+            self.round.nodes, self.round.classes = len(egraph.live), len(set(map(egraph.find, egraph.live)))
+            self.round.seconds = time.perf_counter() - start
+            self.setting.observe(self.round)
+            left -= 1
+            if self.setting.late:
+                stop, left = TIME_LIMIT, 0
+            elif not finished:
+                stop, left = NODE_LIMIT, TIDYING_ROUNDS if stop == SATURATED else 0
+            elif len(egraph.log) == unions and not egraph.news:
+                return stop
+        return ROUND_LIMIT if stop == SATURATED else stop
+
+    def search(self) -> list[tuple[Rule, Match]]:
+        egraph = self.egraph
+        while egraph.news:
+            node = egraph.news.pop()
+            if node in egraph.live and node not in self.retired:
+                self.matcher.post(node)
+                for operand in self.setting.needs(node):
+                    egraph.add(operand)
+        twins, matches = self.matcher.step()
+        for copy, first in twins:
+            self.retired.add(copy)
+            if egraph.original(first) != copy:
+                egraph.twins[copy] = first
+                egraph.live.pop(copy, None)
+            egraph.union(copy, first)
+        return matches
+
+    def apply(self, matches: list[tuple[Rule, Match]], stop: str) -> bool:
+        """Returns whether the budget lasted."""
+        limit = self.limit if stop == SATURATED else self.limit * 3 // 2
+        grown: dict[tuple[Any, ...], None] = {}
+        # Simplifying comes first, and within a stage the rules take turns, so that none starves the others.
+        turns: Counter[Rule] = Counter()
+        ranked = []
+        for rule, match in matches:
+            turns[rule] += 1
+            ranked.append((rule.stage, turns[rule] if rule.stage > Stage.SIMPLIFY else 0))
+        for index in sorted(range(len(matches)), key=ranked.__getitem__):
+            rule, match = matches[index]
+            if len(self.egraph.live) > limit or (index % 256 == 0 and self.setting.late):
+                return False
+            start = time.perf_counter()
+            if self.is_worthwhile(match) and (bindings := bindings_of(self.egraph, match)) is not None:
+                self.round.matches[rule.name] += 1
+                if not rule.shared:
+                    self.fire(rule, (match,), bindings)
+                elif not any((rule, code >> 1) in self.merged for code in match.codes):
+                    grown[self.join_group(rule, match, bindings)] = None
+            self.round.rule_seconds[rule.name] += time.perf_counter() - start
+        for key in grown:
+            self.fire_group(key[0], self.groups[key])
+        return True
+
+    def is_worthwhile(self, match: Match) -> bool:
+        key = (id(match.pattern), match.codes)
+        if key in self.seen or any(code >> 1 in self.retired for code in match.codes):
+            return False
+        self.seen.add(key)
+        # How else a constant or a shape could be computed is of no interest.
+        return not match.pattern.sites[0].operands or self.egraph.find(match.codes[0] >> 1) not in self.egraph.settled
+
+    def join_group(self, rule: Rule, match: Match, bindings: Bindings) -> tuple[Any, ...]:
+        shared = (bindings[name] for name in rule.shared)
+        key = (rule, *(self.egraph.find(self.egraph.add(v)) if isinstance(v, Term) else v for v in shared))
+        self.groups[key].setdefault(self.egraph.find(match.codes[0] >> 1), match)
+        return key
+
+    def fire_group(self, rule: Rule, group: dict[int, Match]) -> None:
+        matches = tuple({self.egraph.find(root): group[root] for root in sorted(group)}.values())
+        members = [bindings for match in matches if (bindings := bindings_of(self.egraph, match))]
+        self.fire(rule, matches, together(rule, members))
+
+    def fire(self, rule: Rule, matches: tuple[Match, ...], bindings: Bindings) -> None:
+        egraph = self.egraph
+        equalities = rule.rewrite(bindings)
+        if not equalities or not is_allowed(egraph, rule, bindings, equalities, self.setting.banned):
+            return
+        for left, right in equalities:
+            parts: list[int] = []
+            old, new = egraph.add(left), egraph.add(right, parts)
+            classes = egraph.find(old), egraph.find(new)
+            if classes[0] in egraph.brittle:
+                egraph.brittle.update(map(egraph.find, parts))
+            if rule.shared:
+                self.merged.update((rule, part) for part in parts if egraph.nodes[part].op is Const)
+            if egraph.union(old, new, rule, matches):
+                self.matcher.union(*classes)
+                self.round.unions[rule.name] += 1
+            # A node that is its own operand, as x * 1 now is, can never be chosen and would match for ever.
+            if egraph.find(old) in map(egraph.find, egraph.nodes[old].operands):
+                self.retired.add(old)
+                self.matcher.retire(old)
+
+
+def is_allowed(
+    egraph: EGraph, rule: Rule, bindings: Bindings, equalities: list[tuple[Term, Term]], banned: Collection[Hashable]
+) -> bool:
+    """Whether what a rule assumes beyond its guards holds here."""
+    if Tag.ROUNDING in rule.tags and egraph.brittle:
+        if any(egraph.find(root.attrs[0]) in egraph.brittle for root in terms_in({"root": bindings["root"]})):
+            return False
+    if Tag.FINITE in rule.tags:
+        values = terms_in({name: value for name, value in bindings.items() if name != "root"})
+        if not all(egraph.is_finite(egraph.add(term)) for term in values):
+            return False
+    constants = (part.attrs[0] for _, new in equalities for part in subterms(new) if part.op is Const)
+    return not banned or not any(_involves(value, banned) for value in constants)
+
+
+def _involves(value: Constant, banned: Collection[Hashable]) -> bool:
+    return isinstance(value, Derived) and (value.key in banned or any(_involves(c, banned) for c in value.operands))

@@ -1,0 +1,80 @@
+"""Finding the reader for a file or for a framework's own object. A reader is imported only when it is needed."""
+
+import importlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eqsat.errors import EqsatError
+from eqsat.files import failure, open_input
+from eqsat.graph import Graph
+from eqsat.ops.format import Format
+
+HEAD = 64 << 10  # bytes from which a format is told
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`module` has `read(path) -> Graph`."""
+
+    module: str
+    recognises: Callable[[bytes], object]  # the start of a file
+
+
+# In the order in which they are tried. Protobuf has no magic number, so ONNX comes last and takes the rest.
+READERS = {
+    "onnx": Reader("eqsat.formats.onnx", lambda head: True),
+}
+# For the package that defines a framework's own objects, the module and the function that make a Graph of one.
+LIVE = {"onnx": ("eqsat.formats.onnx", "from_proto")}
+# Files that people mistake for models.
+IMPOSTORS = {
+    rb"\Z": "is empty",
+    rb"version https://git-lfs": "is a Git LFS pointer, not the model; fetch that with `git lfs pull`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "is a web page, not a model; download the raw file",
+}
+
+
+def load(model: Any, format: str | None = None) -> Graph:
+    """The graph of a file, or of a framework's own object. The format is told from the content unless it is given."""
+    if isinstance(model, Graph):
+        return model
+    if isinstance(model, str) or hasattr(model, "__fspath__"):
+        return _read(Path(model), format)
+    if type(model).__name__ == "ModelProto":
+        module, function = LIVE["onnx"]
+        graph: Graph = getattr(importlib.import_module(module), function)(model)
+        return graph
+    raise EqsatError(f"a model is a path, an onnx.ModelProto or an eqsat.Graph, not {type(model).__name__}")
+
+
+def _read(path: Path, format: str | None) -> Graph:
+    if format is not None and format not in READERS:
+        raise EqsatError(f"no format is named {format!r}; there are {', '.join(READERS)}")
+    with open_input(path) as file:
+        head = file.read(HEAD)
+    for start, what in IMPOSTORS.items():
+        if re.match(start, head):
+            raise failure(path, what)
+    reader = READERS[format] if format else next(reader for reader in READERS.values() if reader.recognises(head))
+    graph: Graph = importlib.import_module(reader.module).read(path)
+    return graph
+
+
+def retarget(graph: Graph, to: str | None, opset: int | None) -> tuple[Graph, Format]:
+    """The graph to lower, and the format to write: its own, or ONNX."""
+    if to not in (None, "onnx"):
+        raise EqsatError(f"a graph can be converted only to 'onnx', not to {to!r}")
+    if to is None and opset is None:
+        return graph, graph.format
+    from eqsat.formats.onnx.format import DEFAULT_OPSET, Onnx
+    from eqsat.formats.onnx.opsets import with_opset
+
+    if isinstance(graph.format, Onnx):
+        graph = graph if opset in (None, graph.format.opset) else with_opset(graph, opset or 0)
+        return graph, graph.format
+    if to is None:
+        raise EqsatError("an opset can be set only where the result is ONNX")
+    return graph, Onnx.new(opset or DEFAULT_OPSET)

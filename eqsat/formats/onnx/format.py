@@ -1,0 +1,99 @@
+"""ONNX as a Format."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from pathlib import Path
+
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+
+from eqsat.formats.onnx import kernels, meanings, opaque, runtime, spellings, write
+from eqsat.graph import Constant, DType, Graph, Node
+from eqsat.ops import Facts, Op, Term
+from eqsat.ops.format import Format, Runner, Scope, Spelling
+
+DEFAULT_OPSET = 18
+
+
+class Onnx(Format):
+    name = "ONNX"
+    identity = "Identity"
+
+    def __init__(self, shell: ModelProto, records: dict[Constant, TensorProto] | None = None) -> None:
+        self.shell = shell  # the model without its graph
+        self.records = {} if records is None else records
+        self.notes: dict[str, ValueInfoProto] = {}  # the types that the file claims for inner values
+        self.external = False  # whether weights are kept in a file of their own
+        self.opset = next((entry.version for entry in shell.opset_import if entry.domain in ("", "ai.onnx")), 0)
+        self._in_use: set[tuple[str, DType]] = set()
+
+    @classmethod
+    def new(cls, opset: int = DEFAULT_OPSET) -> Onnx:
+        """For a graph that did not come from an ONNX file."""
+        imports = [helper.make_opsetid("", opset)]
+        version = max(helper.find_min_ir_version_for(imports), 4)
+        return cls(ModelProto(ir_version=version, opset_import=imports, producer_name="eqsat"))
+
+    def meaning(self, node: Node, operands: Sequence[Term | None], scope: Scope) -> Term | None:
+        term = meanings.meaning(node, operands, self.opset, scope)
+        if term is not None:
+            self._in_use.add((node.op, _worked_on(node.op, operands, term)))
+        return term
+
+    def spell(self, term: Term, scope: Scope) -> Spelling | None:
+        if (spelling := spellings.spell(term, self.opset, scope)) is None:
+            return None
+        op, dtype = spelling.op, _worked_on(spelling.op, spelling.operands, term)
+        # Whatever runs the input has a kernel for what the input uses.
+        available = kernels.is_standard if (op, dtype) in self._in_use else kernels.has_kernel
+        return spelling if available(op, self.opset, dtype) else None
+
+    def has(self, composite: Op) -> bool:
+        return self.opset >= spellings.SINCE.get(composite, math.inf)
+
+    def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
+        return opaque.results(self, node, operands)
+
+    def signature(self, node: Node) -> Hashable | None:
+        return opaque.signature(node, self.opset)
+
+    def pinned(self, graph: Graph) -> Collection[Node]:
+        """Runtimes fuse an operator with the dequantization before it and the quantization after it."""
+        dequantized = {name for node in graph.nodes if node.op == "DequantizeLinear" for name in node.outputs}
+        users = defaultdict(list)
+        for node in graph.nodes if dequantized else ():
+            for name in node.inputs:
+                users[name].append(node)
+
+        def quantizers(node: Node) -> list[Node]:
+            return [user for name in node.outputs for user in users[name] if user.op == "QuantizeLinear"]
+
+        pinned = []
+        for node in (user for name in dequantized for user in users[name]):
+            after = [u for name in node.outputs for u in users[name] if u.op in ("Relu", "Clip") and quantizers(u)]
+            if node.op in ("Conv", "ConvTranspose", "Gemm", "MatMul") or after or quantizers(node):
+                pinned += [node, *after]
+        return pinned
+
+    def taken_body(self, node: Node, operands: Sequence[Facts | None]) -> Graph | None:
+        condition = operands[0] if node.op == "If" and operands else None
+        if condition is None or condition.bounds.only is None:
+            return None
+        body = node.bodies.get("then_branch" if condition.bounds.only else "else_branch")
+        return body if body and not body.inputs and len(body.outputs) == len(node.outputs) else None
+
+    def save(self, graph: Graph, path: Path) -> None:
+        write.save(self, graph, path)
+
+    def model(self, graph: Graph) -> ModelProto:
+        return write.to_proto(self, graph)
+
+    def runner(self, graph: Graph) -> tuple[str, Runner]:
+        return runtime.runner(graph)
+
+
+def _worked_on(op: str, operands: Sequence[Term | None], result: Term) -> DType:
+    first = operands[0] if operands and op not in ("Where", "ConstantOfShape") else None
+    return (result if first is None else first).dtype

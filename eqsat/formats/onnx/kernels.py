@@ -1,0 +1,48 @@
+"""For which element types both the standard and ONNX Runtime's CPU provider have an operator."""
+
+from functools import cache
+
+from onnx import TensorProto
+
+from eqsat.formats.onnx.nodes import schema_of
+from eqsat.formats.onnx.tensors import code_of
+from eqsat.graph import DType
+from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, NUMBERS
+
+# ONNX Runtime runs float16 through its float32 kernels.
+_USUAL = {FLOAT16, FLOAT32}
+_KERNELS = {
+    name: dtypes
+    for names, dtypes in {
+        "Identity Reshape Squeeze Unsqueeze Flatten Transpose Concat Split Slice Gather Shape Cast": None,
+        "Expand ConstantOfShape GatherElements": NUMBERS,
+        "Add Sub Mul Div Neg Abs Less LessOrEqual Where Min Max Tile Pad Range MatMul": {
+            *_USUAL,
+            FLOAT64,
+            INT32,
+            INT64,
+        },
+        "Equal": {*_USUAL, FLOAT64, INT32, INT64, BOOL},
+        "ReduceSum ReduceMax ReduceMin Mod": {*_USUAL, FLOAT64, INT32, INT64},
+        "Gemm Relu Clip Sqrt Reciprocal Exp Log Tanh Sigmoid Softmax ReduceMean LayerNormalization": {*_USUAL, FLOAT64},
+        "And Or Xor Not": {BOOL},
+        "Gelu": {FLOAT32},
+    }.items()
+    for name in names.split()
+}
+
+
+@cache
+def has_kernel(op: str, opset: int, dtype: DType) -> bool:
+    """`dtype` is that of the operand which the operator works on."""
+    runnable = _KERNELS.get(op, _USUAL)
+    return (runnable is None or dtype in runnable) and is_standard(op, opset, dtype)
+
+
+@cache
+def is_standard(op: str, opset: int, dtype: DType) -> bool:
+    schema = schema_of(op, opset)
+    if schema is None:
+        return False
+    formal = schema.outputs[0] if op == "ConstantOfShape" else schema.inputs[op == "Where"]
+    return op == "Identity" or f"tensor({TensorProto.DataType.Name(code_of(dtype)).lower()})" in formal.types

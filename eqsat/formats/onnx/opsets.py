@@ -1,0 +1,117 @@
+"""Raising a graph's opset."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import ModelProto, helper
+
+from eqsat.errors import EqsatError, printable
+from eqsat.formats.onnx.format import Onnx
+from eqsat.formats.onnx.nodes import schema_of
+from eqsat.graph import Constant, Graph, Names, Node
+from eqsat.graph.constants import literal
+from eqsat.graph.types import NUMBERS
+from eqsat.ops.analysis import Analysis, analyse
+from eqsat.ops.op import Facts
+
+# Opsets at which an operator came to compute something else from the same node, beyond what its schema shows.
+CHANGED = {
+    "Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "Resize": 11, "Scan": 9, "RoiAlign": 16, "GridSample": 20, "DFT": 20, "GroupNormalization": 21,
+}  # fmt: skip
+# Attributes that became inputs, where the input has another name.
+RENAMED = {"value": "constant_value", "k": "K"}
+
+
+def with_opset(graph: Graph, opset: int) -> Graph:
+    old = graph.format
+    assert isinstance(old, Onnx)
+    if not old.opset <= opset <= onnx.defs.onnx_opset_version():
+        raise EqsatError(
+            f"the opset is {old.opset}, and can be raised to at most {onnx.defs.onnx_opset_version()}, not set to {opset}"
+        )
+    shell = ModelProto()
+    shell.CopyFrom(old.shell)
+    for entry in shell.opset_import:
+        if entry.domain in ("", "ai.onnx"):
+            entry.version = opset
+    shell.ir_version = max(shell.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", opset)]))
+    new = Onnx(shell, old.records)
+    new.notes, new.external = old.notes, old.external
+    return _Carrier(old.opset, new, Names(graph.names())).graph(graph.pruned(), None)
+
+
+class _Carrier:
+    def __init__(self, old: int, format: Onnx, names: Names) -> None:
+        self.old, self.new, self.format, self.names = old, format.opset, format, names
+
+    def graph(self, graph: Graph, outer: dict[str, Facts] | None) -> Graph:
+        analysis, constants = analyse(graph, outer), dict(graph.constants)
+        nodes = []
+        for node in graph.nodes:
+            known = {name: analysis.facts[name] for name in node.reads if name}
+            bodies = {key: self.graph(body, known) for key, body in node.bodies.items()}
+            nodes += self.node(replace(node, attrs={**node.attrs, **bodies}) if bodies else node, analysis, constants)
+        return replace(graph, format=self.format, nodes=tuple(nodes), constants=constants)
+
+    def node(self, node: Node, analysis: Analysis, constants: dict[str, Constant]) -> list[Node]:
+        before, after = schema_of(node.op, self.old), schema_of(node.op, self.new)
+        if "::" in node.op or (before and after and before.since_version == after.since_version):
+            return [node]
+        if before and after and self.old < CHANGED.get(node.op, 0) <= self.new and node.op.endswith("max"):
+            return self.along_one_axis(node, analysis.facts[node.inputs[0]])
+        if not before or not after or self.old < CHANGED.get(node.op, 0) <= self.new:
+            raise self.refusal(node)
+        attrs, inputs = dict(node.attrs), list(node.inputs)
+        formals = [formal.name for formal in after.inputs]
+        if node.op == "BatchNormalization" and (attrs.pop("spatial", 1) != 1 or len(node.outputs) > 1):
+            raise self.refusal(node)
+        for name in [name for name in attrs if name not in after.attributes]:
+            if (formal := RENAMED.get(name, name)) not in formals:
+                raise self.refusal(node)
+            inputs += [""] * (formals.index(formal) + 1 - len(inputs))
+            inputs[formals.index(formal)] = given = self.names.fresh(formal)
+            constants[given] = self.operand(node, name, attrs.pop(name), analysis)
+        if node.op == "Split" and self.new >= 18 and not any(inputs[1:]):
+            attrs.setdefault("num_outputs", len(node.outputs))
+        for name, attribute in before.attributes.items():
+            later = after.attributes.get(name)
+            if (
+                later
+                and name not in attrs
+                and attribute.default_value.name
+                and later.default_value != attribute.default_value
+            ):
+                attrs[name] = attribute.default_value
+        if len(inputs) < after.min_input or any(
+            a.required and name not in attrs for name, a in after.attributes.items()
+        ):
+            raise self.refusal(node)
+        return [node if attrs == node.attrs else Node(node.op, tuple(inputs), node.outputs, attrs, node.name)]
+
+    def operand(self, node: Node, name: str, value: Any, analysis: Analysis) -> Constant:
+        if not isinstance(value, float):
+            return literal(np.ravel(value), np.dtype(np.int64))
+        dtype = np.dtype(np.float32) if name == "ratio" else analysis.facts[node.inputs[0]].dtype
+        if dtype not in NUMBERS:
+            raise self.refusal(node)
+        with np.errstate(over="ignore"):
+            return literal(value, dtype)
+
+    def along_one_axis(self, node: Node, x: Facts) -> list[Node]:
+        """Before opset 13, softmax and its kin flatten everything from their axis on."""
+        axis = node.attrs.get("axis", 1)
+        if axis == -1 or (x.shape is not None and axis == len(x.shape) - 1):
+            return [Node(node.op, node.inputs, node.outputs, {"axis": -1}, node.name)]
+        shape, flat, done = (self.names.fresh(stem) for stem in ("shape", "flat", "rows"))
+        return [
+            Node("Shape", node.inputs, (shape,)),
+            Node("Flatten", node.inputs, (flat,), {"axis": axis}),
+            Node(node.op, (flat,), (done,), {"axis": -1}, node.name),
+            Node("Reshape", (done, shape), node.outputs, {"allowzero": 1} if self.new >= 14 else {}),
+        ]
+
+    def refusal(self, node: Node) -> EqsatError:
+        which = f"{node.op} ('{node.name or node.outputs[0]}')"
+        return EqsatError(printable(f"the meaning of {which} cannot be carried from opset {self.old} to {self.new}"))

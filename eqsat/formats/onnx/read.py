@@ -1,0 +1,214 @@
+"""From an ONNX file or message to a graph."""
+
+import graphlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, helper
+
+from eqsat.errors import EqsatError, brief, printable
+from eqsat.files import failure, open_input
+from eqsat.formats.onnx import wire
+from eqsat.formats.onnx.format import Onnx
+from eqsat.formats.onnx.tensors import Tensors, declared_type
+from eqsat.graph import Constant, Graph, Names, Node
+from eqsat.graph.constants import Blob, constant
+from eqsat.graph.graph import in_execution_order
+from eqsat.graph.limits import check_nesting, check_nodes
+
+STANDARD = ("", "ai.onnx")
+
+
+def read(path: Path) -> Graph:
+    blob = Blob(open_input(path), str(path))
+    try:
+        model = ModelProto.FromString(wire.skeleton(blob.file, 0, blob.size))
+    except (wire.Truncated, wire.Malformed, DecodeError) as error:
+        begins_well = blob.read(0, 1) == b"\x08"  # the IR version
+        what = "is truncated or damaged" if begins_well else "is not an ONNX model"
+        raise failure(path, f"{what}: {brief(error)}") from error
+    try:
+        return _graph_of(model, Tensors(path, blob))
+    except EqsatError as error:
+        raise failure(path, str(error)) from error
+
+
+def from_proto(model: ModelProto) -> Graph:
+    """The message is left unchanged, and its weights are not copied."""
+    return _graph_of(model, Tensors())
+
+
+def _graph_of(model: ModelProto, tensors: Tensors) -> Graph:
+    if not model.HasField("graph") or not model.graph.output:
+        raise EqsatError("is not an ONNX model: it has no graph with outputs")
+    if not model.opset_import:
+        raise EqsatError("is truncated or damaged: it imports no operator set")
+    if model.functions:
+        model = _inlined(model)
+    format = Onnx(_copy_without(model, "graph"), tensors.records)
+    graph = _Reader(format, tensors, model).graph(model.graph, {}, 0)
+    format.external = tensors.external
+    return graph
+
+
+def _copy_without(message: Any, *left_out: str) -> Any:
+    copy: Message = type(message)()
+    for field in message.DESCRIPTOR.fields:
+        if field.name in left_out:
+            continue
+        value = getattr(message, field.name)
+        if hasattr(value, "extend"):
+            getattr(copy, field.name).extend(value)
+        elif message.HasField(field.name):
+            setattr(copy, field.name, _text(value) if field.type == field.TYPE_STRING else value)
+    return copy
+
+
+def _text(value: Any) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    if not isinstance(value, str):
+        raise EqsatError(f"is damaged: the text {value[:40]!r} is not UTF-8")
+    return value
+
+
+def _graphs_in(node: NodeProto) -> Iterator[GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def _all_nodes(nodes: Any) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for body in _graphs_in(node):
+            yield from _all_nodes(body.node)
+
+
+def _inlined(model: ModelProto) -> ModelProto:
+    """Local functions are written out, so that each call is optimized with what is known at its place."""
+    import onnx.inliner
+
+    bodies = {(f.domain, f.name, f.overload): f.node for f in model.functions}
+    calls = {
+        key: Counter((node.domain, node.op_type, node.overload) for node in _all_nodes(nodes))
+        for key, nodes in {**bodies, None: model.graph.node}.items()
+    }
+    sizes: dict[Any, int] = {}
+    try:
+        for key in graphlib.TopologicalSorter(calls).static_order():
+            sizes[key] = sum(sizes[callee] * n for callee, n in calls[key].items()) if key in calls else 1
+    except graphlib.CycleError:
+        raise EqsatError("a local function calls itself") from None
+    check_nodes(sizes[None])
+    try:
+        return onnx.inliner.inline_local_functions(model)
+    except Exception as error:  # the C++ library raises several kinds
+        raise EqsatError(f"its local functions cannot be written out: {brief(error)}") from error
+
+
+class _Reader:
+    def __init__(self, format: Onnx, tensors: Tensors, model: ModelProto) -> None:
+        self.format, self.tensors = format, tensors
+        self.weights_are_inputs = model.ir_version < 4
+        self.defined: set[str] = set()
+        self.names: Names | None = None
+        self.root = model.graph
+        self.count = 0
+
+    def fresh(self, name: str) -> str:
+        if self.names is None:
+            graphs = [self.root, *(body for node in _all_nodes(self.root.node) for body in _graphs_in(node))]
+            self.names = Names(name for graph in graphs for name in _defined_in(graph))
+        return self.names.fresh(name)
+
+    def graph(self, proto: GraphProto, outer: Mapping[str, str], depth: int) -> Graph:
+        """`outer` maps each name that is visible from outside to ours. A body's own are made unique."""
+        check_nesting(depth)
+        self.count += len(proto.node)
+        check_nodes(self.count)
+        own = _defined_in(proto)
+        names = {**outer, "": "", **{name: self.fresh(name) if name in self.defined else name for name in own}}
+        self.defined.update(own)
+        constants = {names[tensor.name]: self.tensors.constant(tensor) for tensor in proto.initializer}
+        declared = [v for v in proto.input if not (self.weights_are_inputs and names[v.name] in constants)]
+        inputs = {names[value.name]: declared_type(value, trusted=not depth) for value in declared}
+        defaults = {name: constants.pop(name) for name in inputs if name in constants}
+        sparse = (helper.make_node("Constant", [], [t.values.name], sparse_value=t) for t in proto.sparse_initializer)
+        nodes = []
+        for node in (*sparse, *proto.node):
+            if (value := self.constant(node)) is not None:
+                constants[names[node.output[0]]] = value
+            else:
+                nodes.append(self.node(node, names, depth))
+        outputs = tuple(_visible(value.name, names) for value in proto.output)
+        shell = _copy_without(proto, "node", "initializer", "sparse_initializer")
+        self.format.notes.update((names[v.name], v) for v in (*shell.value_info, *shell.output) if v.name in names)
+        return Graph(self.format, inputs, outputs, in_execution_order(nodes), constants, defaults, source=shell)
+
+    def constant(self, node: NodeProto) -> Constant | None:
+        if node.op_type != "Constant" or node.domain not in STANDARD or len(node.attribute) != 1:
+            return None
+        attribute = node.attribute[0]
+        if len(node.output) != 1 or not node.output[0]:
+            raise EqsatError("a Constant node must have one output")
+        if attribute.type == AttributeProto.TENSOR:
+            return self.tensors.constant(attribute.t)
+        if dtype := {"value_int": np.int64, "value_float": np.float32}.get(str(attribute.name).removesuffix("s")):
+            return constant(np.array(_decoded(attribute), dtype)) if attribute.type in _NUMERIC else None
+        return None
+
+    def node(self, proto: NodeProto, names: Mapping[str, str], depth: int) -> Node:
+        attrs: dict[str, Any] = {}
+        if any(a.type in (AttributeProto.TENSOR, AttributeProto.TENSORS) for a in proto.attribute):
+            proto = NodeProto.FromString(proto.SerializeToString())
+            for tensor in (t for a in proto.attribute for t in (*a.tensors, *([a.t] if a.HasField("t") else []))):
+                self.tensors.embed(tensor)
+        for attribute in proto.attribute:
+            if attribute.HasField("g"):
+                attrs[attribute.name] = self.graph(attribute.g, names, depth + 1)
+            elif attribute.graphs:
+                raise EqsatError(f"{printable(str(proto.op_type))} has a list of graphs, which is not supported")
+            elif attribute.type == AttributeProto.TENSOR:
+                attrs[attribute.name] = self.tensors.constant(attribute.t)
+            else:
+                attrs[attribute.name] = _decoded(attribute)
+        op = _text(proto.op_type) if proto.domain in STANDARD else f"{_text(proto.domain)}::{_text(proto.op_type)}"
+        inputs = tuple([_visible(name, names) for name in proto.input])
+        return Node(op, inputs, tuple([names[name] for name in proto.output]), attrs, _text(proto.name), proto)
+
+
+def _defined_in(graph: GraphProto) -> list[str]:
+    given = [*(value.name for value in graph.input), *(tensor.name for tensor in graph.initializer)]
+    made = [name for node in graph.node for name in node.output if name]
+    names = [*dict.fromkeys(given), *(tensor.values.name for tensor in graph.sparse_initializer), *made]
+    if "" in names:
+        raise EqsatError("an input or an initializer has no name")
+    if len(set(map(_text, names))) < len(names):
+        raise EqsatError(f"the value '{printable(Counter(names).most_common(1)[0][0])}' is defined twice")
+    return names
+
+
+def _visible(name: str, names: Mapping[str, str]) -> str:
+    if name not in names:
+        raise EqsatError(f"the value '{printable(str(name))}' is used and never defined")
+    return names[name]
+
+
+_NUMERIC = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.FLOAT, AttributeProto.FLOATS)
+
+
+def _decoded(attribute: AttributeProto) -> Any:
+    match attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.INTS:
+            return tuple(attribute.ints)
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.FLOATS:
+            return tuple(attribute.floats)
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="surrogateescape")
+    return attribute

@@ -1,0 +1,40 @@
+"""Running an ONNX graph: in ONNX Runtime where that is installed, else in ONNX's reference evaluator."""
+
+from __future__ import annotations
+
+import importlib.util
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from eqsat.graph import Graph
+from eqsat.ops.format import Runner
+
+
+def has_onnxruntime() -> bool:
+    return importlib.util.find_spec("onnxruntime") is not None
+
+
+def session(graph: Graph, *, fused: bool = False, threads: int = 0) -> Any:
+    """`fused` leaves ONNX Runtime's own optimizer on."""
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
+    if not fused:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    with tempfile.TemporaryDirectory(prefix="eqsat-", ignore_cleanup_errors=True) as folder:
+        graph.format.save(graph, path := Path(folder, "model.onnx"))
+        return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def runner(graph: Graph) -> tuple[str, Runner]:
+    if has_onnxruntime():
+        loaded = session(graph)
+        return "onnxruntime", lambda feeds: list(loaded.run(None, dict(feeds)))
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(graph.format.model(graph))
+    return "onnx.reference", lambda feeds: list(evaluator.run(None, dict(feeds)))

@@ -1,0 +1,234 @@
+"""How ONNX writes each core operator, in a given opset."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eqsat import ops
+from eqsat.formats.onnx.meanings import PLAIN, factors
+from eqsat.formats.onnx.nodes import schema_of
+from eqsat.formats.onnx.tensors import code_of
+from eqsat.graph import Dim, Shape, dims
+from eqsat.graph.constants import literal
+from eqsat.graph.types import FLOAT32, INT64, aligned
+from eqsat.ops import Op, Sliding, Term, const
+from eqsat.ops.format import Scope, Spelling
+from eqsat.ops.layout import WHOLE
+
+
+@dataclass(frozen=True)
+class Target:
+    opset: int
+    scope: Scope
+
+    def lists(self, op: str, x: Term, since: int, attrs: dict[str, Any], **lists: Sequence[Dim]) -> Spelling | None:
+        """A node whose `lists` are attributes before opset `since`, and inputs from then on."""
+        if self.opset >= since:
+            return Spelling(op, [x, *map(vector, lists.values())], attrs)
+        static = all(map(dims.is_static, lists.values()))
+        return Spelling(op, [x], {**attrs, **{name: tuple(items) for name, items in lists.items()}}) if static else None
+
+    def zero_causes(self, dim: Dim) -> frozenset[Dim]:
+        return factors(dim) - self.scope.nonzero
+
+
+def vector(items: Sequence[Dim]) -> Term:
+    return const(items, INT64) if dims.is_static(items) else ops.Dims(tuple(items), (len(items),))
+
+
+Speller = Callable[..., Spelling | None]  # of the Target, the term, its operands and its attributes
+SPELLERS: dict[Op, Speller] = {}
+SINCE = {ops.LayerNorm: 17, ops.RMSNorm: 23, ops.Attention: 23, ops.Rotary: 23}
+
+
+def spells(*spelled: Op) -> Callable[[Speller], Speller]:
+    def register(function: Speller) -> Speller:
+        SPELLERS.update(dict.fromkeys(spelled, function))
+        return function
+
+    return register
+
+
+def spell(term: Term, opset: int, scope: Scope) -> Spelling | None:
+    if (speller := SPELLERS.get(term.op)) is None:
+        return None
+    operands = [list(term.args)] if term.op.arity is None else term.args
+    spelling = speller(Target(opset, scope), term, *operands, *term.attrs)
+    return spelling if spelling and schema_of(spelling.op, opset) else None
+
+
+# ONNX Runtime has no kernel for HardSwish or Swish, so those are written out.
+spells(*(op for op in PLAIN.values() if op is not ops.HardSwish), ops.Identity, ops.Min, ops.Max, ops.Mod)(
+    lambda target, term, *operands: Spelling(term.op.name, operands)
+)
+spells(ops.LeakyRelu, ops.Elu, ops.HardSigmoid, ops.Transpose, ops.Gather, ops.GatherElements)(
+    lambda target, term, *_: Spelling(term.op.name, term.args, dict(zip(term.op.attrs, term.attrs)))
+)
+spells(ops.FMod)(lambda target, term, x, y: Spelling("Mod", [x, y], {"fmod": 1}))
+spells(ops.Cast)(lambda target, term, x, dtype: Spelling("Cast", [x], {"to": code_of(dtype)}))
+spells(ops.Concat)(lambda target, term, operands, axis: Spelling("Concat", operands, {"axis": axis}))
+spells(ops.Tile)(lambda target, term, x, repeats: Spelling("Tile", [x, vector(repeats)]))
+spells(ops.Split)(lambda target, term, x, axis, sizes: target.lists("Split", x, 13, {"axis": axis}, split=sizes))
+spells(ops.BatchNorm)(lambda target, term, *args: Spelling("BatchNormalization", term.args, {"epsilon": args[-1]}))
+
+
+@spells(ops.Gelu, ops.TanhGelu)
+def _gelu(target: Target, term: Term, x: Term) -> Spelling | None:
+    return Spelling("Gelu", [x], {"approximate": "tanh"} if term.op is ops.TanhGelu else {})
+
+
+@spells(ops.Clip)
+def _clip(target: Target, term: Term, x: Term, low: float, high: float) -> Spelling | None:
+    if target.opset < 11:
+        return Spelling("Clip", [x], {"min": float(low), "max": float(high)}) if x.dtype == FLOAT32 else None
+    is_float = x.dtype.kind == "f"
+    return Spelling(
+        "Clip", [x, *(const(end, x.dtype) if is_float or abs(end) < math.inf else None for end in (low, high))]
+    )
+
+
+@spells(ops.Fill)
+def _fill(target: Target, term: Term, value: Any, shape: Shape) -> Spelling:
+    return Spelling("ConstantOfShape", [vector(shape)], {"value": literal(value.array().reshape(1))})
+
+
+@spells(ops.Range)
+def _range(target: Target, term: Term, start: Dim, stop: Dim, step: int, dtype: Any) -> Spelling | None:
+    if dtype != INT64 and not dims.is_static((start, stop)):
+        return None
+    return Spelling(
+        "Range", [const(d, dtype) if isinstance(d, int) else ops.Dims((d,), ()) for d in (start, stop, step)]
+    )
+
+
+@spells(ops.ShapeOf)
+def _shape(target: Target, term: Term, x: Term, start: int, end: int) -> Spelling | None:
+    if (start, end) == (0, x.rank):
+        return Spelling("Shape", [x])
+    return Spelling("Shape", [x], {"start": start, "end": end}) if target.opset >= 15 else None
+
+
+@spells(ops.Reshape)
+def _reshape(target: Target, term: Term, x: Term, shape: Shape) -> Spelling | None:
+    old = x.facts.shape or ()
+    if x.facts.shape is not None:
+        if axes := _inserted_ones(old, shape):
+            return target.lists("Unsqueeze", x, 13, {}, axes=axes)
+        if axes := _inserted_ones(shape, old):
+            return target.lists("Squeeze", x, 13, {}, axes=axes)
+    # A 0 copies the operand's size at its place. A -1 is what is left, provided that no other size is 0.
+    copied = [i < len(old) and old[i] == dim and (dim == 0 or not isinstance(dim, int)) for i, dim in enumerate(shape)]
+    written = [0 if copy else dim for copy, dim in zip(copied, shape)]
+    open_ = [i for i, dim in enumerate(written) if not isinstance(dim, int) or (dim == 0 and not copied[i])]
+    if not open_ or (len(open_) == 1 and not any(target.zero_causes(d) for i, d in enumerate(shape) if i != open_[0])):
+        return Spelling("Reshape", [x, vector([-1 if i in open_ else dim for i, dim in enumerate(written)])])
+    for axis in range(len(old) + 1) if len(shape) == 2 else ():
+        if shape == (dims.product(old[:axis]), dims.product(old[axis:])):
+            return Spelling("Flatten", [x], {"axis": axis})
+    causes = [*map(target.zero_causes, old), *[frozenset()] * len(shape)]
+    if all(target.zero_causes(dim) <= theirs for dim, theirs in zip(shape, causes)):
+        return Spelling("Reshape", [x, vector(shape)])
+    return Spelling("Reshape", [x, vector(shape)], {"allowzero": 1}) if target.opset >= 14 else None
+
+
+def _inserted_ones(short: Shape, long: Shape) -> list[int]:
+    """The axes of `long` that `short` lacks, if they are all of size 1 and nothing else differs."""
+    axes: list[int] = []
+    for axis, dim in enumerate(long if len(long) > len(short) else ()):
+        if short[axis - len(axes) : axis - len(axes) + 1] != (dim,):
+            if dim != 1:
+                return []
+            axes.append(axis)
+    return axes if len(long) - len(axes) == len(short) else []
+
+
+@spells(ops.Expand)
+def _expand(target: Target, term: Term, x: Term, shape: Shape) -> Spelling:
+    needed = [1 if had == dim else dim for had, dim in zip(aligned(x.shape, term.rank), term.shape)]
+    return Spelling("Expand", [x, vector(needed if dims.is_static(needed) else term.shape)])
+
+
+@spells(ops.Slice)
+def _slice(target: Target, term: Term, x: Term, windows: Any) -> Spelling | None:
+    if not (axes := [axis for axis, window in enumerate(windows) if window != WHOLE]):
+        return None
+    starts, ends, steps = zip(*(windows[axis] for axis in axes))
+    if set(steps) == {1}:
+        return target.lists("Slice", x, 10, {}, starts=starts, ends=ends, axes=axes)
+    return Spelling("Slice", [x, *map(vector, (starts, ends, axes, steps))]) if target.opset >= 10 else None
+
+
+@spells(ops.Pad)
+def _pad(target: Target, term: Term, x: Term, pads: Any, mode: str, value: Any) -> Spelling | None:
+    amounts = [pair[side] for side in (0, 1) for pair in pads]
+    if mode == "wrap" and target.opset < 19:
+        return None
+    if target.opset < 11:
+        return target.lists("Pad", x, 11, {"mode": mode, "value": float(value.array())}, pads=amounts)
+    return Spelling("Pad", [x, vector(amounts), ops.Const(value)], {"mode": mode})
+
+
+@spells(*ops.REDUCTIONS)
+def _reduce(target: Target, term: Term, x: Term, axes: tuple[int, ...], keep: bool) -> Spelling | None:
+    if term.op is ops.ReduceMean and keep and x.rank > 3 and axes == tuple(range(2, x.rank)) and x.dtype == FLOAT32:
+        if all(dims.span(dim)[0] > 0 for dim in x.shape[1:]):
+            return Spelling("GlobalAveragePool", [x])
+    since = 13 if term.op is ops.ReduceSum else 18
+    # Counted from the end where they are the last, which is how runtimes know a normalization.
+    if target.opset >= 11 and axes == tuple(range(x.rank - len(axes), x.rank)) and term.op is ops.ReduceMean:
+        axes = tuple(axis - x.rank for axis in axes)
+    return target.lists(term.op.name, x, since, {"keepdims": int(keep)}, axes=axes) if axes else None
+
+
+@spells(ops.Softmax, ops.LogSoftmax)
+def _softmax(target: Target, term: Term, x: Term, axis: int) -> Spelling | None:
+    return Spelling(term.op.name, [x], {"axis": axis}) if target.opset >= 13 or axis == x.rank - 1 else None
+
+
+@spells(ops.Gemm)
+def _gemm(target: Target, term: Term, operands: list[Term], flip_a: bool, flip_b: bool) -> Spelling | None:
+    flips = {name: 1 for name, flip in (("transA", flip_a), ("transB", flip_b)) if flip}
+    return Spelling("Gemm", operands, flips) if len(operands) == 3 or target.opset >= 11 else None
+
+
+def _sliding(kernel: Shape, sliding: Sliding) -> dict[str, Any]:
+    pads = tuple(pair[side] for side in (0, 1) for pair in sliding.pads)
+    dilations = {"dilations": sliding.dilations} if max(sliding.dilations) > 1 else {}
+    return {"kernel_shape": kernel, "strides": sliding.strides, "pads": pads, **dilations}
+
+
+@spells(ops.Conv, ops.BiasedConv, ops.ConvTranspose, ops.BiasedConvTranspose)
+def _conv(target: Target, term: Term, x: Term, w: Term, *_: Any) -> Spelling:
+    sliding, groups, *extra = term.attrs
+    attrs = {**_sliding(w.shape[2:], sliding), "group": groups, **({"output_padding": extra[0]} if extra else {})}
+    return Spelling(term.op.name.removeprefix("Biased"), term.args, attrs)
+
+
+@spells(ops.MaxPool, ops.AveragePool)
+def _pool(target: Target, term: Term, x: Term, kernel: Any, sliding: Sliding, *count_pads: bool) -> Spelling | None:
+    if any(max(pads) >= size for pads, size in zip(sliding.pads, kernel)):
+        return None  # ONNX Runtime refuses that
+    if max(sliding.dilations) > 1 and target.opset < (19 if count_pads else 10):
+        return None
+    return Spelling(term.op.name, [x], _sliding(kernel, sliding) | {"count_include_pad": int(c) for c in count_pads})
+
+
+@spells(ops.LayerNorm, ops.RMSNorm)
+def _norm(target: Target, term: Term, x: Term, scale: Term, *rest: Any) -> Spelling:
+    *shift, count, epsilon = rest
+    operands = [x, scale, *(operand for operand in shift if operand.bounds.only != 0)]
+    return Spelling(f"{term.op.name}alization", operands, {"axis": -count, "epsilon": float(np.float32(epsilon))})
+
+
+@spells(ops.Attention)
+def _attention(target: Target, term: Term, operands: list[Term], scale: float, heads: Any) -> Spelling:
+    counts = {"q_num_heads": heads[0], "kv_num_heads": heads[1]} if heads else {}
+    return Spelling("Attention", operands, {"scale": float(scale), **counts})
+
+
+@spells(ops.Rotary)
+def _rotary(target: Target, term: Term, x: Term, cos: Term, sin: Term, heads: int) -> Spelling:
+    return Spelling("RotaryEmbedding", [x, cos, sin], {"num_heads": heads} if heads else {})

@@ -1,0 +1,146 @@
+"""ONNX's types and tensors, and ours."""
+
+import math
+from functools import cache
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from eqsat.errors import EqsatError, brief, printable
+from eqsat.files import open_input
+from eqsat.formats.onnx.wire import IN_PLACE
+from eqsat.graph import Array, Constant, Dim, DType, Sym, TensorType, dims
+from eqsat.graph.constants import SMALL, Blob, Deferred, Stored, literal
+from eqsat.graph.limits import check_rank
+from eqsat.graph.types import FLOAT32, NUMBERS, UNKNOWN
+
+# What converters write for "some size", which does not make two dimensions equal.
+_NO_NAMES = ("", "?", "*", "-1", "None")
+
+
+@cache
+def dtype_of(code: int) -> DType:
+    try:
+        return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    except (KeyError, TypeError):
+        return UNKNOWN
+
+
+@cache
+def code_of(dtype: DType) -> int:
+    return TensorProto.UNDEFINED if dtype == UNKNOWN else int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def declared_type(value: onnx.ValueInfoProto, trusted: bool = True) -> TensorType:
+    """Without trust in the sizes, only the rank is taken."""
+    if not value.type.HasField("tensor_type"):
+        return TensorType(UNKNOWN, None)
+    tensor = value.type.tensor_type
+    check_rank(len(tensor.shape.dim), value.name)
+
+    def size(axis: int, dim: onnx.TensorShapeProto.Dimension) -> Dim:
+        if trusted and dim.HasField("dim_value") and dim.dim_value >= 0:
+            return int(dim.dim_value)
+        return dims.size(str(dim.dim_param) if trusted and dim.dim_param not in _NO_NAMES else f"?{value.name}.{axis}")
+
+    shape = tuple(size(*pair) for pair in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else None
+    return TensorType(dtype_of(tensor.elem_type), shape)
+
+
+def value_info(name: str, type: TensorType) -> onnx.ValueInfoProto:
+    """A size that is neither a number nor one of the user's names is left blank."""
+
+    def size(dim: Dim) -> int | str | None:
+        if not isinstance(dim, Sym):
+            return dim
+        return dim.atom.name if dim.atom and dim.atom.name and not dim.atom.name.startswith("?") else None
+
+    if type.dtype == UNKNOWN:
+        return onnx.ValueInfoProto(name=name)
+    return helper.make_tensor_value_info(
+        name, code_of(type.dtype), None if type.shape is None else [*map(size, type.shape)]
+    )
+
+
+class Tensors:
+    """Turns one model's tensors into constants without reading the large ones."""
+
+    def __init__(self, path: Path | None = None, own: Blob | None = None) -> None:
+        self._path, self._own = path, own
+        self._files: dict[Path, Blob] = {}
+        self.records: dict[Constant, TensorProto] = {}  # of those that are best written as they were read
+
+    @property
+    def external(self) -> bool:
+        return bool(self._files)
+
+    def constant(self, tensor: TensorProto) -> Constant:
+        dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+        check_rank(len(shape), tensor.name)
+        if dtype == UNKNOWN or any(size < 0 for size in shape) or math.prod(filter(None, shape)) >= 2**56:
+            raise _damaged(tensor, "has no valid element type and shape")
+        count = math.prod(shape)
+        if span := self._span(tensor):
+            if span[2] != count * dtype.itemsize and dtype in NUMBERS:
+                raise _damaged(tensor, f"has {span[2]} bytes, and its shape needs {count * dtype.itemsize}")
+            stored = Stored(dtype, shape, *span)
+            return literal(stored.array()) if count <= SMALL and dtype in NUMBERS else stored
+        value: Constant = Deferred(dtype, shape, lambda: _array(tensor))
+        if count <= SMALL and dtype in NUMBERS:
+            value = literal(_array(tensor))
+        elif dtype in NUMBERS and not tensor.HasField("raw_data"):
+            _array(tensor)  # to find a wrong count now
+        if dtype not in NUMBERS or not (tensor.HasField("raw_data") or dtype == FLOAT32):
+            self.records.setdefault(value, tensor)
+        return value
+
+    def embed(self, tensor: TensorProto) -> None:
+        """Puts a tensor's bytes back into its message."""
+        if span := self._span(tensor):
+            tensor.raw_data = span[0].read(*span[1:])
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+
+    def _span(self, tensor: TensorProto) -> tuple[Blob, int, int] | None:
+        notes = {entry.key: entry.value for entry in tensor.external_data}
+        try:
+            if IN_PLACE in notes and self._own:
+                blob, (offset, length) = self._own, map(int, notes[IN_PLACE].split())
+            elif tensor.data_location == TensorProto.EXTERNAL:
+                blob, offset = self._file(tensor, str(notes.get("location", ""))), int(notes.get("offset", 0))
+                dtype = dtype_of(tensor.data_type)
+                whole = math.prod(tensor.dims) * dtype.itemsize if dtype in NUMBERS else blob.size - offset
+                length = int(notes.get("length", whole))
+            else:
+                return None
+        except ValueError as error:
+            raise _damaged(tensor, "has an offset or a length that is no number") from error
+        if min(offset, length) < 0 or offset + length > blob.size:
+            raise _damaged(tensor, f"reaches past the end of {printable(blob.name)}")
+        return blob, offset, length
+
+    def _file(self, tensor: TensorProto, location: str) -> Blob:
+        if self._path is None:
+            raise _damaged(tensor, "has external data that was not loaded; pass the model's path instead")
+        path = self._path.parent / location
+        if path not in self._files:
+            # A model cache links both the model and its data into one other folder.
+            homes = (self._path.parent.resolve(), self._path.resolve().parent)
+            rooted = PurePosixPath(location).is_absolute() or PureWindowsPath(location).anchor
+            if rooted or not any(path.resolve().is_relative_to(home) for home in homes):
+                raise _damaged(tensor, f"has its data outside the model's folder, in '{printable(location)}'")
+            self._files[path] = Blob(open_input(path), str(path))
+        return self._files[path]
+
+
+def _array(tensor: TensorProto) -> Array:
+    try:
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise _damaged(tensor, f"cannot be decoded: {brief(error)}") from error
+
+
+def _damaged(tensor: TensorProto, cause: str) -> EqsatError:
+    return EqsatError(f"the tensor '{printable(str(tensor.name))}' {cause}")

@@ -1,0 +1,185 @@
+"""From a graph to an ONNX message or file. A weight goes from its source to the file in pieces."""
+
+from __future__ import annotations
+
+import filecmp
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
+
+from eqsat.files import replacing, scratch_beside
+from eqsat.formats.onnx import wire
+from eqsat.formats.onnx.nodes import node_proto
+from eqsat.formats.onnx.tensors import code_of, declared_type, value_info
+from eqsat.graph import Constant, Graph, TensorType
+from eqsat.graph.types import UNKNOWN
+from eqsat.ops.analysis import analyse
+
+if TYPE_CHECKING:
+    from eqsat.formats.onnx.format import Onnx
+
+MAX_MESSAGE = 2**31 - (64 << 20)  # protobuf's limit, less room for the nodes
+ALIGNMENT = 4096  # of large tensors in a data file, so that runtimes can map them
+
+# Gives a tensor's message its bytes, or a note of where they are. The flag says whether it is the main graph's.
+Place = Callable[[TensorProto, Constant, bool], None]
+
+
+def _inline(tensor: TensorProto, value: Constant, is_main: bool) -> None:
+    tensor.raw_data = b"".join(value.chunks())
+
+
+def to_proto(format: Onnx, graph: Graph, place: Place = _inline) -> ModelProto:
+    model = ModelProto()
+    model.CopyFrom(format.shell)
+    _Writer(format, place).graph(graph, model.graph, True)
+    return model
+
+
+def save(format: Onnx, graph: Graph, path: Path) -> None:
+    size = sum(value.nbytes for g in graph.walk() for value in (*g.constants.values(), *g.defaults.values()))
+    with replacing(path) as file:
+        if format.external or size > MAX_MESSAGE:
+            file.write(_with_data_file(format, graph, path).SerializeToString())
+        else:
+            _stream(format, graph, file)
+
+
+def _stream(format: Onnx, graph: Graph, file: IO[bytes]) -> None:
+    weights: dict[str, Constant] = {}
+
+    def defer(tensor: TensorProto, value: Constant, is_main: bool) -> None:
+        if is_main:
+            weights[tensor.name] = value
+        else:
+            _inline(tensor, value, is_main)
+
+    model = to_proto(format, graph, defer)
+    heads = []
+    for tensor in model.graph.initializer:
+        value = weights.get(tensor.name)
+        head = tensor.SerializeToString() + (wire.header(wire.RAW_DATA, value.nbytes) if value else b"")
+        heads.append((wire.header(wire.INITIALIZER, len(head) + (value.nbytes if value else 0)) + head, value))
+    model.graph.ClearField("initializer")
+    nodes = model.graph.SerializeToString()
+    model.ClearField("graph")
+    length = len(nodes) + sum(len(head) + (value.nbytes if value else 0) for head, value in heads)
+    file.write(model.SerializeToString() + wire.header(wire.GRAPH, length) + nodes)
+    for head, value in heads:
+        file.write(head)
+        file.writelines(value.chunks() if value else ())
+
+
+def _with_data_file(format: Onnx, graph: Graph, path: Path) -> ModelProto:
+    """Writes the weights beside `path`. No existing file is touched, since another model may use it."""
+    outside: list[TensorProto] = []
+    with scratch_beside(path) as (file, scratch):
+
+        def place(tensor: TensorProto, value: Constant, is_main: bool) -> None:
+            if not value.is_weight:
+                return _inline(tensor, value, is_main)
+            if value.nbytes >= 256 * ALIGNMENT:
+                file.write(bytes(-file.tell() % ALIGNMENT))
+            tensor.data_location = TensorProto.EXTERNAL
+            for key, text in (("location", ""), ("offset", file.tell()), ("length", value.nbytes)):
+                tensor.external_data.add(key=key, value=str(text))
+            file.writelines(value.chunks())
+            outside.append(tensor)
+
+        model = to_proto(format, graph, place)
+        file.close()
+        if outside:
+            data = next(p for p in _data_names(path) if not p.exists() or filecmp.cmp(p, scratch, shallow=False))
+            if not data.exists():
+                scratch.replace(data)
+            for tensor in outside:
+                tensor.external_data[0].value = data.name
+    return model
+
+
+def _data_names(path: Path) -> Iterator[Path]:
+    return (path.with_name(f"{path.name}{f'.{n}' if n else ''}.data") for n in itertools.count())
+
+
+class _Writer:
+    def __init__(self, format: Onnx, place: Place) -> None:
+        self.format, self.place = format, place
+
+    def graph(self, graph: Graph, proto: GraphProto, is_main: bool) -> None:
+        shell = graph.source if isinstance(graph.source, GraphProto) else GraphProto(name="main")
+        proto.CopyFrom(shell)
+        for field in ("input", "output", "value_info"):
+            proto.ClearField(field)
+        if is_main:
+            self.interface(graph, shell, proto)
+        else:
+            proto.input.extend(map(_renamed, shell.input, graph.inputs))
+            proto.output.extend(map(_renamed, shell.output, graph.outputs))
+        old = self.format.shell.ir_version < 4  # where an initializer must be an input
+        for name, value in {**graph.defaults, **graph.constants}.items():
+            if not is_main and name in graph.constants and (old or name in graph.outputs):
+                node = helper.make_node("Constant", [], [name], value=TensorProto())
+                proto.node.append(node)
+                self.tensor(proto.node[-1].attribute[0].t, name, value, False)
+            else:
+                self.tensor(proto.initializer.add(), name, value, is_main)
+                if old and name in graph.constants:
+                    proto.input.append(value_info(name, TensorType(value.dtype, value.shape)))
+        for node in graph.nodes:
+            for attribute in node_proto(node, proto.node.add()).attribute:
+                if attribute.name in node.bodies:
+                    self.graph(node.bodies[attribute.name], attribute.g, False)
+        self.annotate(graph, proto, is_main)
+
+    def interface(self, graph: Graph, shell: GraphProto, proto: GraphProto) -> None:
+        """Declarations stay as they were, unless the user has changed an input's type."""
+        inputs, outputs = ({value.name: value for value in side} for side in (shell.input, shell.output))
+        changed = False
+        for name, type in graph.inputs.items():
+            same = name in inputs and declared_type(inputs[name]) == type
+            proto.input.append(inputs[name] if same else value_info(name, type))
+            changed |= not same
+        facts = analyse(graph).facts if changed or any(name not in outputs for name in graph.outputs) else {}
+        for name in graph.outputs:
+            inferred = facts[name].type if facts else TensorType(UNKNOWN, None)
+            if name in outputs and (inferred.shape is None or inferred.dtype == UNKNOWN):
+                proto.output.append(outputs[name])
+            else:
+                proto.output.append(value_info(name, inferred))
+
+    def annotate(self, graph: Graph, proto: GraphProto, is_main: bool) -> None:
+        """Notes the inner values' types, which viewers show and runtimes' fusions ask for, if the file has the room."""
+        outputs = set(graph.outputs)
+        names = [name for node in graph.nodes for name in node.outputs if name and name not in outputs]
+        known = {name: type for name in names if (type := graph.types.get(name)) and type.shape is not None}
+        foreign = {name for node in graph.nodes if "::" in node.op for name in node.outputs}
+        # The types of an unknown operator's results cannot be inferred again.
+        proto.value_info.extend(
+            _renamed(self.format.notes[n], n) for n in names if n in foreign and n in self.format.notes
+        )
+        room = 16_000 + sum(value.nbytes for value in graph.constants.values()) // 200
+        if is_main and sum(len(name) + 60 for name in known) < room:
+            proto.value_info.extend(value_info(n, type) for n, type in known.items() if type.dtype != UNKNOWN)
+        present = {*graph.inputs, *graph.constants, *outputs, *names}
+        kept = [note for note in proto.quantization_annotation if note.tensor_name in present]
+        proto.ClearField("quantization_annotation")
+        proto.quantization_annotation.extend(kept)
+
+    def tensor(self, tensor: TensorProto, name: str, value: Constant, is_main: bool) -> None:
+        if (record := self.format.records.get(value)) is not None:
+            tensor.CopyFrom(record)
+            tensor.name = name
+        else:
+            tensor.name, tensor.data_type = name, code_of(value.dtype)
+            tensor.dims.extend(value.shape)
+            self.place(tensor, value, is_main)
+
+
+def _renamed(value: ValueInfoProto, name: str) -> ValueInfoProto:
+    copy = ValueInfoProto()
+    copy.CopyFrom(value)
+    copy.name = name
+    return copy

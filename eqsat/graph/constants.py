@@ -1,0 +1,228 @@
+"""Constant tensors, read or computed only when their elements are needed.
+
+Constants compare by identity. Small ones are interned by their bytes, and derived ones by how they are computed.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from eqsat.errors import EqsatError
+from eqsat.graph.types import NUMBERS, Array, DType, TensorType
+
+SMALL = 4096  # elements; up to here a constant is held in memory and folded at once
+CHUNK = 4 << 20  # bytes read at a time
+
+_interned: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
+
+
+class Summary(NamedTuple):
+    """The range of the elements that are numbers, and whether any is not."""
+
+    low: float
+    high: float
+    nan: bool
+
+
+class Constant:
+    def __init__(self, dtype: DType, shape: tuple[int, ...]) -> None:
+        self.dtype, self.shape = dtype, shape
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+
+    def __repr__(self) -> str:
+        if isinstance(self, Literal) and self.size <= 8:
+            return np.array2string(self.array(), separator=", ", max_line_width=999).replace("\n", "")
+        return f"<{TensorType(self.dtype, self.shape)}>"
+
+    def array(self) -> Array:
+        """The elements. Never write to them."""
+        raise NotImplementedError
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        """The bytes of the elements, in C order and little-endian."""
+        data = np.ascontiguousarray(self.array()).reshape(-1).view(np.uint8).data
+        return (data[start : start + CHUNK] for start in range(0, len(data), CHUNK))
+
+    def head(self, count: int) -> bytes:
+        """The first `count` bytes."""
+        return bytes(next(self.chunks(), b"")[:count])
+
+    @property
+    def is_weight(self) -> bool:
+        """Whether it is too large to be stored twice."""
+        return self.nbytes > 1024
+
+    @cached_property
+    def summary(self) -> Summary:
+        low, high, nan = math.inf, -math.inf, False
+        for chunk in self.chunks():
+            part = np.frombuffer(chunk, self.dtype)
+            least = part.min().item()
+            if least != least:
+                nan, part = True, part[~np.isnan(part)]
+                if not part.size:
+                    continue
+                least = part.min().item()
+            low, high = min(low, least), max(high, part.max().item())
+        return Summary(low, high, nan)
+
+    @cached_property
+    def uniform(self) -> Literal | None:
+        """The scalar that every element equals, if there is one."""
+        if not self.size or self.dtype not in NUMBERS:
+            return None
+        first = np.frombuffer(self.head(256), self.dtype)
+        if not (first == first[0]).all():
+            return None
+        if first.size < self.size and (self.summary.nan or self.summary.low != self.summary.high):
+            return None
+        return literal(first[0])
+
+    def has_bytes_of(self, other: Constant) -> bool:
+        alike = (self.dtype, self.shape, self.nbytes) == (other.dtype, other.shape, other.nbytes)
+        return alike and all(bytes(a) == bytes(b) for a, b in zip(self.chunks(), other.chunks()))
+
+
+class Literal(Constant):
+    """A small constant. Make one with `literal`."""
+
+    def __init__(self, dtype: DType, shape: tuple[int, ...], data: bytes) -> None:
+        super().__init__(dtype, shape)
+        self._array = np.frombuffer(data, dtype).reshape(shape)
+
+    def array(self) -> Array:
+        return self._array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return literal, (self._array,)
+
+
+class Deferred(Constant):
+    """A constant that some object in memory holds."""
+
+    def __init__(self, dtype: DType, shape: tuple[int, ...], load: Callable[[], Array]) -> None:
+        super().__init__(dtype, shape)
+        self._load = load
+
+    def array(self) -> Array:
+        return self._load()
+
+
+class Blob:
+    """An open file. It stays readable after its name has been given to another."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self.file, self.name = file, name
+        self._lock = threading.Lock()
+        weakref.finalize(self, file.close)
+
+    @classmethod
+    def scratch(cls) -> Blob:
+        return cls(tempfile.TemporaryFile(), "a temporary file")
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.file.fileno()).st_size
+
+    def read(self, offset: int, count: int) -> bytes:
+        with self._lock:
+            self.file.seek(offset)
+            data = self.file.read(count)
+        if len(data) < count:
+            raise EqsatError(f"{self.name}: the file ends in the middle of a tensor")
+        return data
+
+    def append(self, chunks: Iterator[bytes | memoryview]) -> int:
+        """Writes at the end, and returns where."""
+        with self._lock:
+            offset = self.file.seek(0, os.SEEK_END)
+            self.file.writelines(chunks)
+            self.file.flush()
+        return offset
+
+
+class Stored(Constant):
+    """A constant that is a stretch of a file."""
+
+    def __init__(self, dtype: DType, shape: tuple[int, ...], blob: Blob, offset: int, nbytes: int) -> None:
+        super().__init__(dtype, shape)
+        self.blob, self.offset, self.nbytes = blob, offset, nbytes
+
+    def array(self) -> Array:
+        return np.frombuffer(self.blob.read(self.offset, self.nbytes), self.dtype).reshape(self.shape)
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        starts = range(0, self.nbytes, CHUNK)
+        return (self.blob.read(self.offset + start, min(CHUNK, self.nbytes - start)) for start in starts)
+
+    def head(self, count: int) -> bytes:
+        return self.blob.read(self.offset, min(count, self.nbytes))
+
+
+class Derived(Constant):
+    """A function of other constants. Make one with `derived`."""
+
+    def __init__(
+        self,
+        key: tuple[Any, ...],
+        type: tuple[DType, tuple[int, ...]],
+        compute: Callable[..., Array],
+        operands: tuple[Constant, ...],
+    ) -> None:
+        super().__init__(*type)
+        self.key, self.compute, self.operands = key, compute, operands
+        self.depth: int = 1 + max((c.depth for c in operands if isinstance(c, Derived)), default=0)
+        self.uniform = None  # not worth computing a weight to find out
+        self._settled: Constant | None = None
+
+    def array(self) -> Array:
+        if self._settled:
+            return self._settled.array()
+        arrays = {operand: operand.array() for operand in dict.fromkeys(self.operands)}
+        array = self.compute(*(arrays[operand] for operand in self.operands))
+        if self.size <= SMALL:
+            self._settled = literal(array)
+        return array
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        return self._settled.chunks() if self._settled else super().chunks()
+
+    def settle(self, scratch: Blob) -> None:
+        """Computes the elements now, and keeps them out of memory."""
+        if self.size <= SMALL:
+            self.array()
+        elif not self._settled:
+            self._settled = Stored(self.dtype, self.shape, scratch, scratch.append(self.chunks()), self.nbytes)
+
+
+def literal(value: Any, dtype: DType | None = None) -> Literal:
+    array = np.asarray(value, dtype)
+    key = (array.dtype, array.shape, array.tobytes())
+    found = _interned.get(key)
+    if not isinstance(found, Literal):
+        found = _interned[key] = Literal(*key)
+    return found
+
+
+def constant(array: Array) -> Constant:
+    """A constant with the elements of `array`, which must not change afterwards."""
+    if array.size <= SMALL and array.dtype in NUMBERS:
+        return literal(array)
+    return Deferred(array.dtype, array.shape, lambda: array)
+
+
+def derived(key: tuple[Any, ...], *recipe: Any) -> Constant:
+    """The one Derived of this key."""
+    if (found := _interned.get(key)) is None:
+        found = _interned[key] = Derived(key, *recipe)
+    return found

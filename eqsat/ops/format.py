@@ -1,0 +1,97 @@
+"""What ties a file format's operators to the core's: what each means, and what the format can write."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from eqsat.graph import Array, Dim, Graph, Node
+from eqsat.graph.types import UNKNOWN
+from eqsat.ops.op import Facts, Op, Term
+
+if TYPE_CHECKING:
+    from eqsat.rules import Rule
+
+Feeds = Mapping[str, Array]
+Runner = Callable[[Feeds], list[Any]]
+
+
+@dataclass
+class Scope:
+    """What the nodes so far have shown about every input that the graph accepts."""
+
+    nonzero: set[Dim] = field(default_factory=set)
+
+
+class Spelling(NamedTuple):
+    """One node of a format. An operand is one of the spelled term's own, a Const, a Dims, or None if left out."""
+
+    op: str
+    operands: Sequence[Term | None]
+    attrs: Mapping[str, Any] = {}
+
+
+class Format(ABC):
+    """An instance belongs to one model, and holds whatever its file has beside the graph."""
+
+    name: str
+    identity: str | None = None  # the operator that gives a value a second name, if outputs must keep theirs
+
+    @abstractmethod
+    def meaning(self, node: Node, operands: Sequence[Term | None], scope: Scope) -> Term | None:
+        """The core term that equals the node's first result (or all of them, for a Split), or None if it is opaque.
+
+        It must hold exactly. Raising Mismatch makes the node opaque too.
+        """
+
+    @abstractmethod
+    def spell(self, term: Term, scope: Scope) -> Spelling | None:
+        """The one node that computes the term's outermost operator, or None if the format has none."""
+
+    @abstractmethod
+    def save(self, graph: Graph, path: Path) -> None:
+        """Writes the graph, atomically."""
+
+    @abstractmethod
+    def model(self, graph: Graph) -> Any:
+        """The graph in the framework's own form."""
+
+    def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
+        """What is known about each result of a node with no meaning. An unknown size may be given as None.
+
+        Here and below, `operands` has the facts of `node.reads`.
+        """
+        return [Facts(UNKNOWN, None)] * len(node.outputs)
+
+    def signature(self, node: Node) -> Hashable | None:
+        """Equal for opaque nodes that compute the same function. None for one not known to be pure."""
+        return None
+
+    def pinned(self, graph: Graph) -> Collection[Node]:
+        """Nodes to leave as they are, although their meaning is known."""
+        return ()
+
+    def taken_body(self, node: Node, operands: Sequence[Facts | None]) -> Graph | None:
+        """The body, without inputs, that the node is known to run once and whose outputs are the node's."""
+        return None
+
+    def has(self, composite: Op) -> bool:
+        """Whether the format has this composite as one operator."""
+        return False
+
+    def rules(self) -> Sequence[Rule]:
+        """Equalities that bring core terms into the forms that this format can write."""
+        return ()
+
+    def remarks(self, graph: Graph) -> Sequence[str]:
+        """What a report on this graph should tell the user."""
+        return ()
+
+    def runner(self, graph: Graph) -> tuple[str, Runner]:
+        """The name of a runtime, and a function that runs the graph in it."""
+        from eqsat.ops.interpreter import run
+
+        return "eqsat's kernels", lambda feeds: run(graph, feeds)

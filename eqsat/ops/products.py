@@ -1,0 +1,188 @@
+"""Matrix products, convolutions and pooling."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eqsat.graph import dims
+from eqsat.graph.dims import Dim, Shape
+from eqsat.graph.types import Array, Mismatch, broadcast_shapes, same_size
+from eqsat.ops.elementwise import common_dtype
+from eqsat.ops.layout import Reshape, Transpose
+from eqsat.ops.op import Facts, Op, Term, concrete
+
+Ints = tuple[int, ...]
+# A product does this many multiply-adds in the time of one elementwise operation.
+DENSE = 6
+
+
+class Sliding(NamedTuple):
+    """How a kernel moves over the spatial axes."""
+
+    strides: Ints
+    dilations: Ints
+    pads: tuple[tuple[int, int], ...]
+
+    @property
+    def padded(self) -> bool:
+        return any(map(any, self.pads))
+
+    def extent(self, lengths: Shape, kernel: Ints) -> Shape:
+        if not len(lengths) == len(kernel) == len(self.strides) == len(self.dilations) == len(self.pads):
+            raise Mismatch(f"a kernel of {len(kernel)} axes on {len(lengths)} spatial axes")
+        rooms = [n + sum(p) - (k - 1) * d - 1 for n, k, d, p in zip(lengths, kernel, self.dilations, self.pads)]
+        if any(dims.span(room)[1] < 0 for room in rooms):
+            raise Mismatch("the kernel is larger than the input")
+        return tuple(dims.floordiv(room, stride) + 1 for room, stride in zip(rooms, self.strides))
+
+    def taps(self, kernel: Ints, counts: Ints) -> Iterator[tuple[Ints, tuple[Any, ...]]]:
+        """Each place in the kernel, with the index of the padded elements that it meets in `counts` steps."""
+        for place in itertools.product(*map(range, kernel)):
+            axes = zip(place, self.dilations, self.strides, counts)
+            yield place, (..., *(slice(i * d, i * d + (n - 1) * s + 1, s) for i, d, s, n in axes))
+
+    def windows(self, x: Array, kernel: Ints, fill: float = 0) -> Iterator[tuple[Ints, Array]]:
+        padded = np.pad(x, [(0, 0), (0, 0), *self.pads], constant_values=fill)
+        counts = concrete(self.extent(x.shape[2:], kernel))
+        return ((place, padded[index]) for place, index in self.taps(kernel, counts))
+
+
+def _matmul_type(a: Facts, b: Facts) -> Facts:
+    if not a.dims or not b.dims:
+        raise Mismatch("a matrix product of a scalar")
+    same_size(a.dims[-1], b.dims[-2 if len(b.dims) > 1 else 0])
+    columns = b.dims[-1:] if len(b.dims) > 1 else ()
+    return Facts(common_dtype(a, b), broadcast_shapes(a.dims[:-2], b.dims[:-2]) + a.dims[-2:-1] + columns)
+
+
+def _gemm_type(operands: list[Facts], flip_a: bool, flip_b: bool) -> Facts:
+    a, b, *addend = operands
+    if len(a.dims) != 2 or len(b.dims) != 2 or any(len(c.dims) > 2 for c in addend):
+        raise Mismatch("Gemm takes matrices")
+    same_size(a.dims[not flip_a], b.dims[flip_b])
+    return Facts(common_dtype(*operands), (a.dims[flip_a], b.dims[not flip_b]))
+
+
+def _gemm(operands: list[Array], flip_a: bool, flip_b: bool) -> Any:
+    a, b, *addend = operands
+    return sum(addend, (a.T if flip_a else a) @ (b.T if flip_b else b))
+
+
+def _gemm_expansion(operands: list[Term], flip_a: bool, flip_b: bool) -> Term:
+    a, b, *addend = operands
+    product = (Transpose(a, (1, 0)) if flip_a else a) @ (Transpose(b, (1, 0)) if flip_b else b)
+    return product + addend[0] if addend else product
+
+
+def _conv_type(x: Facts, w: Facts, sliding: Sliding, groups: int) -> Facts:
+    if len(x.dims) < 3 or len(w.dims) != len(x.dims):
+        raise Mismatch(f"a convolution of {x.type} with {w.type}")
+    same_size(x.dims[1], w.dims[1] * groups)
+    return Facts(common_dtype(x, w), (x.dims[0], w.dims[0], *sliding.extent(x.dims[2:], concrete(w.dims[2:]))))
+
+
+def _conv(x: Array, w: Array, sliding: Sliding, groups: int) -> Array:
+    counts = concrete(sliding.extent(x.shape[2:], w.shape[2:]))
+    grouped = w.reshape(groups, len(w) // groups, *w.shape[1:])
+    total = sum(
+        grouped[(..., *place)] @ window.reshape(len(x), groups, w.shape[1], math.prod(counts))
+        for place, window in sliding.windows(x, w.shape[2:])
+    )
+    return np.reshape(total, (len(x), len(w), *counts))
+
+
+def _spread(lengths: Shape, kernel: Ints, sliding: Sliding, extra: Ints) -> list[Dim]:
+    axes = zip(lengths, kernel, sliding.strides, sliding.dilations, extra, strict=True)
+    return [(n - 1) * stride + (k - 1) * dilation + 1 + more for n, k, stride, dilation, more in axes]
+
+
+def _deconv_type(x: Facts, w: Facts, sliding: Sliding, groups: int, extra: Ints) -> Facts:
+    if len(w.dims) != len(x.dims) or len(x.dims) != len(extra) + 2:
+        raise Mismatch(f"a transposed convolution of {x.type} with {w.type}")
+    same_size(x.dims[1], w.dims[0])
+    full = _spread(x.dims[2:], concrete(w.dims[2:]), sliding, extra)
+    return Facts(common_dtype(x, w), (x.dims[0], w.dims[1] * groups, *(n - sum(p) for n, p in zip(full, sliding.pads))))
+
+
+def _deconv(x: Array, w: Array, sliding: Sliding, groups: int, extra: Ints) -> Array:
+    full = concrete(tuple(_spread(x.shape[2:], w.shape[2:], sliding, extra)))
+    result = np.zeros((len(x), w.shape[1] * groups, *full), x.dtype)
+    grouped = w.reshape(groups, len(w) // groups, *w.shape[1:]).swapaxes(1, 2)
+    columns = x.reshape(len(x), groups, len(w) // groups, math.prod(x.shape[2:]))
+    for place, index in sliding.taps(w.shape[2:], x.shape[2:]):
+        result[index] += (grouped[(..., *place)] @ columns).reshape(*result.shape[:2], *x.shape[2:])
+    return result[(..., *(slice(before, n - after) for n, (before, after) in zip(full, sliding.pads)))]
+
+
+def per_channel(vector: Term, rank: int) -> Term:
+    """A vector laid along axis 1 of a tensor of this rank."""
+    return Reshape(vector, (*vector.shape, *(1,) * (rank - 2)))
+
+
+def _with_bias(plain: Op) -> Op:
+    def type(x: Facts, w: Facts, bias: Facts, *attrs: Any) -> Facts:
+        result = plain.type(x, w, *attrs)
+        if len(bias.dims) != 1:
+            raise Mismatch(f"a bias of {bias.type}")
+        same_size(result.dims[1], bias.dims[0])
+        return result
+
+    return Op(
+        f"Biased{plain.name}",
+        3,
+        plain.attrs,
+        type,
+        lambda x, w, bias, *attrs: plain.run([x, w], attrs) + bias.reshape(-1, *(1,) * (x.ndim - 2)),
+        flops=lambda x, w, bias, *attrs: plain.flops(x, w, *attrs) if plain.flops else 1,
+        expansion=lambda x, w, bias, *attrs: plain(x, w, *attrs) + per_channel(bias, x.rank),
+    )
+
+
+def _pool_type(x: Facts, kernel: Ints, sliding: Sliding, *rest: Any) -> Facts:
+    return Facts(x.dtype, (*x.dims[:2], *sliding.extent(x.dims[2:], kernel)))
+
+
+def _max_pool(x: Array, kernel: Ints, sliding: Sliding) -> Array:
+    lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    return np.asarray(np.maximum.reduce([window for _, window in sliding.windows(x, kernel, lowest)]))
+
+
+def _average_pool(x: Array, kernel: Ints, sliding: Sliding, count_pads: bool) -> Any:
+    ones = np.ones((1, 1, *x.shape[2:]), x.dtype)
+    counts = sum(window for _, window in sliding.windows(ones, kernel, count_pads))
+    return sum(window for _, window in sliding.windows(x, kernel)) / counts
+
+
+MatMul = Op("MatMul", 2, (), _matmul_type, np.matmul, flops=lambda a, b: a[-1] / DENSE)
+# Two matrices, each transposed or not, and optionally an addend.
+Gemm = Op(
+    "Gemm",
+    None,
+    ("flip_a", "flip_b"),
+    _gemm_type,
+    _gemm,
+    flops=lambda shapes, flip_a, flip_b: shapes[0][not flip_a] / DENSE * (1.05 if flip_a or flip_b else 1),
+    expansion=_gemm_expansion,
+)
+Conv = Op("Conv", 2, ("sliding", "groups"), _conv_type, _conv, flops=lambda x, w, *_: math.prod(w[1:]) / DENSE)
+ConvTranspose = Op(
+    "ConvTranspose",
+    2,
+    ("sliding", "groups", "output_padding"),
+    _deconv_type,
+    _deconv,
+    flops=lambda x, w, sliding, groups, _: w[0] / groups * math.prod(w[2:]) / math.prod(sliding.strides) / DENSE,
+)
+BiasedConv, BiasedConvTranspose = _with_bias(Conv), _with_bias(ConvTranspose)
+MaxPool = Op("MaxPool", 1, ("kernel", "sliding"), _pool_type, _max_pool, flops=lambda x, kernel, _: math.prod(kernel))
+AveragePool = Op(
+    "AveragePool",
+    1,
+    ("kernel", "sliding", "count_pads"),
+    _pool_type,
+    _average_pool,
+    flops=lambda x, kernel, *_: math.prod(kernel),
+)

@@ -1,0 +1,80 @@
+"""Operators that combine the elements along some axes. Axes are sorted and never negative."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eqsat.graph import dims
+from eqsat.graph.types import FLOATS, Array, Mismatch
+from eqsat.ops.bounds import ANYTHING, INF, Bounds, widest
+from eqsat.ops.elementwise import SLACK, TRANSCENDENTAL
+from eqsat.ops.op import Facts, Op
+
+Axes = tuple[int, ...]
+
+
+def _reduced(x: Facts, axes: Axes, keep: bool) -> Facts:
+    if any(axis >= len(x.dims) for axis in axes):
+        raise Mismatch(f"{x.type} has no axes {list(axes)}")
+    return Facts(x.dtype, tuple(1 if i in axes else dim for i, dim in enumerate(x.dims) if keep or i not in axes))
+
+
+def _never_empty(x: Facts, axes: Axes, keep: bool) -> bool:
+    return all(dims.span(x.dims[axis])[0] > 0 for axis in axes)
+
+
+def _sum_bounds(x: Facts, axes: Axes, keep: bool) -> Bounds:
+    return Bounds(0, INF, True) if x.dtype in FLOATS and x.bounds.low >= 0 else ANYTHING
+
+
+def _extreme_bounds(x: Facts, axes: Axes, keep: bool) -> Bounds:
+    return x.bounds if _never_empty(x, axes, keep) and not x.bounds.nan else ANYTHING
+
+
+def _mean(x: Array, axes: Axes, keep: bool) -> Array:
+    if x.dtype.kind != "f" or not x.size:
+        raise ValueError("runtimes disagree on this mean")
+    return np.asarray(x.mean(axes, np.float64, keepdims=keep), x.dtype)
+
+
+def _extreme(function: Callable[..., Any], end: int) -> Callable[[Array, Axes, bool], Any]:
+    return lambda x, axes, keep: function(x, axes, keepdims=keep, initial=widest(x.dtype)[end])
+
+
+def _reduction(name: str, kernel: Callable[..., Any], **more: Any) -> Op:
+    def flops(x: tuple[int, ...], axes: Axes, keep: bool) -> float:
+        strided = bool(axes) and math.prod(x[axes[-1] + 1 :]) > 1
+        return math.prod(x[axis] for axis in axes) * (2 if strided else 1)
+
+    return Op(name, 1, ("axes", "keepdims"), _reduced, kernel, flops=flops, **more)
+
+
+def _log_softmax(x: Array, axis: int) -> Array:
+    shifted = x.astype(np.float64) - x.max(axis, keepdims=True, initial=-INF)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
+
+
+def _along(name: str, kernel: Callable[..., Any], **more: Any) -> Op:
+    def type(x: Facts, axis: int) -> Facts:
+        _reduced(x, (axis,), True)
+        return Facts(x.dtype, x.shape)
+
+    # Along any axis but the last, ONNX Runtime transposes there and back.
+    return Op(name, 1, ("axis",), type, kernel, flops=lambda x, axis: TRANSCENDENTAL + 10 * (axis < len(x) - 1), **more)
+
+
+ReduceSum = _reduction("ReduceSum", lambda x, axes, keep: x.sum(axes, x.dtype, keepdims=keep), bounds=_sum_bounds)
+ReduceProd = _reduction("ReduceProd", lambda x, axes, keep: x.prod(axes, x.dtype, keepdims=keep))
+ReduceMean = _reduction("ReduceMean", _mean, bounds=_sum_bounds, finite=_never_empty)
+ReduceMax = _reduction("ReduceMax", _extreme(np.max, 0), bounds=_extreme_bounds, finite=_never_empty)
+ReduceMin = _reduction("ReduceMin", _extreme(np.min, 1), bounds=_extreme_bounds, finite=_never_empty)
+REDUCTIONS = [ReduceSum, ReduceProd, ReduceMean, ReduceMax, ReduceMin]
+
+Softmax = _along(
+    "Softmax",
+    lambda x, axis: np.exp(_log_softmax(x, axis)).astype(x.dtype),
+    bounds=lambda x, axis: Bounds(0, SLACK, not x.bounds.finite),
+)
+LogSoftmax = _along("LogSoftmax", lambda x, axis: _log_softmax(x, axis).astype(x.dtype))

@@ -1,0 +1,193 @@
+"""The line from a graph to the best equivalent graph: lower, saturate, extract, build."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from eqsat.cost import CostModel, Sizes
+from eqsat.cost.model import Written
+from eqsat.engine.build import build
+from eqsat.engine.choose import Choice, as_read, choose, input_cost
+from eqsat.engine.egraph import Union
+from eqsat.engine.lower import Lowered, lower
+from eqsat.engine.offers import Market
+from eqsat.engine.proofs import Proofs
+from eqsat.engine.saturate import SATURATED, Budget, Round, Setting, saturate
+from eqsat.extract import Extractor, greedy
+from eqsat.graph import Graph, Names, Node
+from eqsat.graph.constants import Blob, Derived
+from eqsat.ops import Facts, Identity
+from eqsat.ops.analysis import begin
+from eqsat.ops.format import Format
+from eqsat.ops.op import Unfaithful
+from eqsat.rules import Rule, Stage
+
+MAX_PASSES = 8  # over the stages, where a budget cuts one short and it still pays
+WHOLE_RECORD = 2000  # e-nodes; up to here the last extraction also sees what earlier stages set aside
+INLINE_IF = "inline-known-branch"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that decides the result."""
+
+    rules: Sequence[Rule]
+    cost: CostModel
+    sizes: Sizes
+    extractor: Extractor
+    target: Format
+    budget: Budget = Budget()
+    deadline: float | None = None  # by time.monotonic
+    protected: Collection[str] = ()
+    banned: frozenset[Hashable] = frozenset()
+    max_constant: int | None = None  # bytes in a constant that the input does not have
+    observe: Callable[[Round], None] = lambda round: None
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
+
+
+@dataclass
+class Outcome:
+    """An optimized graph, and the e-graph that it came from."""
+
+    graph: Graph
+    market: Market
+    choice: Choice
+    classes: dict[str, int]  # of each value of `graph`
+    cost_before: float
+    stop: str
+    bodies: list[Outcome] = field(default_factory=list)
+    inlined: int = 0  # branches
+
+    @property
+    def lowered(self) -> Lowered:
+        return self.market.lowered
+
+    @property
+    def aliases_cost(self) -> float:
+        """Of the nodes that only give an output its name, which no offer stands for."""
+        market, egraph = self.market, self.lowered.egraph
+        named = [node.outputs[0] for node in self.graph.nodes if node.op == market.target.identity]
+        terms = [
+            Identity(egraph.ref(self.lowered.values[n]))
+            for n in named
+            if n in self.graph.outputs and n not in self.classes
+        ]
+        return sum(
+            market.cost.price(t, [Written(market.target.identity or "", {}, [t.facts], t.facts)], market.sizes)
+            for t in terms
+        )
+
+    def walk(self) -> Iterator[Outcome]:
+        """This one and those of all bodies inside."""
+        yield self
+        for body in self.bodies:
+            yield from body.walk()
+
+    def unions(self) -> list[Union]:
+        """Those of the log on which the result rests."""
+        find = self.lowered.egraph.find
+        chosen = {find(offer.enode): offer.enode for offer in self.choice.offers}
+        used = (*self.lowered.roots, *(operand for offer in self.choice.offers for operand in offer.operands))
+        return Proofs(self.lowered.egraph).needed((node, chosen[find(node)]) for node in used)
+
+
+Search = Callable[[Market, Choice | None, Plan], tuple[Choice, str]]
+
+
+def saturation(market: Market, start: Choice | None, plan: Plan) -> tuple[Choice, str]:
+    """Saturates stage by stage, each from the best graph of the one before. Returns the last, and why it stopped."""
+    egraph = market.lowered.egraph
+    setting = Setting(plan.budget, plan.deadline, plan.banned, market.needs, plan.observe)
+    stages = sorted({rule.stage for rule in plan.rules}) or [Stage.SIMPLIFY]
+    choice, stops = start, []
+    for stage in stages:
+        for _ in range(MAX_PASSES):
+            if stops and choice:
+                egraph.focus(node for offer in choice.offers for node in offer.parts)
+            stops.append(saturate(egraph, [rule for rule in plan.rules if rule.stage <= stage], setting))
+            is_last = stage is stages[-1]
+            if is_last and len(egraph.nodes) <= WHOLE_RECORD:
+                egraph.focus(range(len(egraph.nodes)))
+            if choice is None and not is_last:
+                break  # another format may need the later rules before it can write anything
+            before = choice.cost if choice else math.inf
+            choice = choose(
+                market, choice, greedy if stage is Stage.SIMPLIFY and not is_last else plan.extractor, plan.seconds_left
+            )
+            if stops[-1] == SATURATED or setting.late or not choice.cost < 0.95 * before:
+                break
+            stops[-1] = SATURATED  # the next pass takes it up
+    assert choice is not None
+    return choice, next((stop for stop in reversed(stops) if stop != SATURATED), SATURATED)
+
+
+def optimized(graph: Graph, plan: Plan, search: Search = saturation) -> Outcome:
+    """A weight that a rule has derived is computed only once it is chosen. If it then overflows, we start again."""
+    while True:
+        try:
+            outcome = _optimized(graph, plan, search, Names(graph.names()), None)
+            scratch = None
+            for value in (value for part in outcome.graph.walk() for value in part.constants.values()):
+                if isinstance(value, Derived):
+                    value.settle(scratch := scratch or Blob.scratch())
+            return outcome
+        except Unfaithful as error:
+            if error.args[0] in plan.banned:
+                raise
+            plan = replace(plan, banned=plan.banned | {error.args[0]})
+
+
+def _optimized(graph: Graph, plan: Plan, search: Search, names: Names, outer: Mapping[str, Facts] | None) -> Outcome:
+    bodies: list[Outcome] = []
+    inlined = 0
+    if any(node.bodies for node in graph.nodes):
+        inner = replace(plan, protected=())
+        graph, inlined = _with_bodies(
+            graph.pruned(plan.protected),
+            outer,
+            bodies,
+            lambda body, known: _optimized(body, inner, search, names, known),
+        )
+    market = Market(lower(graph, outer, plan.protected), plan.target, plan.cost, plan.sizes, plan.max_constant)
+    start = as_read(market)
+    choice, stop = search(market, start, plan)
+    result, classes = build(market, choice, names)
+    before = input_cost(market, start) if start else math.nan
+    return Outcome(result, market, choice, classes, before, stop, bodies, inlined)
+
+
+def _with_bodies(
+    graph: Graph,
+    outer: Mapping[str, Facts] | None,
+    outcomes: list[Outcome],
+    optimize: Callable[[Graph, Mapping[str, Facts]], Outcome],
+) -> tuple[Graph, int]:
+    """Inlines each body that is known to be taken, and optimizes the others with what is known outside them."""
+    format, analysis, constants = graph.format, begin(graph, outer), dict(graph.constants)
+    nodes: list[Node] = []
+    todo, inlined = list(reversed(graph.nodes)), 0
+    while todo:
+        node = todo.pop()
+        if node.bodies and format.identity and (taken := format.taken_body(node, analysis.operands(node))):
+            constants.update(taken.constants)
+            analysis.facts.update(begin(taken).facts)
+            named = [
+                Node(format.identity, (inner,), (name,)) for inner, name in zip(taken.outputs, node.outputs) if name
+            ]
+            todo += reversed([*taken.nodes, *named])
+            inlined += 1
+            continue
+        if node.bodies:
+            known = {name: analysis.facts[name] for name in node.reads if name}
+            done = {key: optimize(body, known) for key, body in node.bodies.items()}
+            outcomes += done.values()
+            node = replace(node, attrs={**node.attrs, **{key: outcome.graph for key, outcome in done.items()}})
+        analysis.add(node)
+        nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), constants=constants), inlined

@@ -1,0 +1,39 @@
+"""The rule language. docs/writing-rules.md is its manual."""
+
+from eqsat.rules.guards import about, broadcast, filled, same_type, widened, zeros_like
+from eqsat.rules.patterns import CONSTANT, FILL, ONES, SCALAR, ZEROS, Head, Kind, any_of, each, variable, variables
+from eqsat.rules.rule import Rule, RuleError, Stage, Tag, rule
+from eqsat.rules.ruleset import RuleSet
+
+FINITE, ROUNDING = Tag.FINITE, Tag.ROUNDING
+zeros, ones = variable("zeros", ZEROS), variable("ones", ONES)
+
+__all__ = [
+    "CONSTANT",
+    "FILL",
+    "FINITE",
+    "ONES",
+    "ROUNDING",
+    "SCALAR",
+    "ZEROS",
+    "Head",
+    "Kind",
+    "Rule",
+    "RuleError",
+    "RuleSet",
+    "Stage",
+    "Tag",
+    "about",
+    "any_of",
+    "broadcast",
+    "each",
+    "filled",
+    "ones",
+    "rule",
+    "same_type",
+    "variable",
+    "variables",
+    "widened",
+    "zeros",
+    "zeros_like",
+]

@@ -1,0 +1,220 @@
+"""Patterns: terms with variables, and their flat form, which both egglog and a plain interpreter can match."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eqsat.graph.constants import Constant, Literal
+from eqsat.graph.types import FLOATS, NUMBERS
+from eqsat.ops import Const, Fill
+from eqsat.ops.op import Attrs, Facts, Number, Op, Term, Variable, as_terms, leaf
+
+Each = leaf("each", (), lambda: None)  # type: ignore[arg-type, return-value]
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """A class of nodes that a variable can be restricted to."""
+
+    description: str
+    ops: tuple[Op, ...] | None  # None for any operator
+    test: Callable[[Op, Attrs, Facts], bool]
+
+
+def variable(name: str, kind: Kind | None = None) -> Term:
+    """Stands for any operand or any attribute. Twice in one pattern, it stands for the same twice."""
+    return Variable(name, kind)
+
+
+def variables(names: str, kind: Kind | None = None) -> list[Term]:
+    return [variable(name, kind) for name in names.split()]
+
+
+def fill_of(op: Op, attrs: Attrs) -> Literal | None:
+    """The one value of a Fill's or a Const's elements."""
+    scalar: Literal | None = attrs[0] if op is Fill else attrs[0].uniform
+    return scalar
+
+
+def _filled_with(number: float) -> Callable[[Op, Attrs, Facts], bool]:
+    return lambda op, attrs, facts: (scalar := fill_of(op, attrs)) is not None and scalar.summary.low == number
+
+
+CONSTANT = Kind("a constant", (Const,), lambda op, attrs, facts: facts.dtype in NUMBERS)
+SCALAR = Kind(
+    "a constant of one element", (Const,), lambda op, attrs, facts: facts.dtype in NUMBERS and attrs[0].size == 1
+)
+FILL = Kind("one value throughout", (Const, Fill), lambda op, attrs, facts: fill_of(op, attrs) is not None)
+ZEROS = Kind("all zeros", (Const, Fill), _filled_with(0))
+ONES = Kind("all ones", (Const, Fill), _filled_with(1))
+
+
+@cache
+def _number(number: float) -> Kind:
+    """A number in a pattern matches a one-element constant that is its nearest float32, or nearer, or its float16."""
+
+    def test(op: Op, attrs: Attrs, facts: Facts) -> bool:
+        value: Constant = attrs[0]
+        if value.size != 1 or value.dtype not in NUMBERS:
+            return False
+        found = value.summary.low
+        if found == number or value.dtype not in FLOATS or not abs(found - number) < abs(number) / 512:
+            return found == number
+        exact = float(np.float32(number)) == number
+        return found == float(value.dtype.type(number)) or (not exact and abs(found - number) < abs(number) * 2**-23)
+
+    return Kind(f"the number {number:g}", (Const,), test)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnyOf(Op):
+    """Stands for any of several operators, with whatever attributes."""
+
+    members: tuple[Op, ...] = ()
+
+    def __post_init__(self) -> None:
+        pass  # a pattern variable is no part of the vocabulary
+
+
+def any_of(name: str, ops: Iterable[Op]) -> AnyOf:
+    members = tuple(ops)
+    if len({op.arity for op in members}) != 1:
+        raise TypeError(f"the operators that '{name}' stands for must take the same number of operands")
+    return AnyOf(name, members[0].arity, (), members[0].type, None, members=members)
+
+
+def each(pattern: Term, same: Iterable[Term | AnyOf] = ()) -> Term:
+    """All the operands of a Concat. A variable inside is a tuple, an item an operand, unless it is the `same` in all."""
+    return Term(Each, tuple(v.name if isinstance(v, AnyOf) else v.attrs[0] for v in same), (pattern,))
+
+
+class Head(NamedTuple):
+    """What an `any_of` is bound to: call it with operands."""
+
+    op: Op
+    attrs: Attrs
+
+    def __call__(self, *operands: Any) -> Term:
+        return Term(self.op, self.attrs, as_terms(operands))
+
+
+class Selector(NamedTuple):
+    """Which nodes can stand at a site."""
+
+    ops: tuple[Op, ...] | None
+    arity: int | None  # None where the site does not look at operands
+    kind: Kind | None = None
+
+    def admits(self, op: Op, attrs: Attrs, arity: int, facts: Facts) -> bool:
+        if (self.ops is not None and op not in self.ops) or self.arity not in (None, arity):
+            return False
+        return self.kind is None or self.kind.test(op, attrs, facts)
+
+
+# A variable's name, and under `each` the number of the operand.
+Slot = tuple[str, int | None]
+
+
+class Site(NamedTuple):
+    """One node of a pattern. Places are numbered, and a place that occurs twice must hold one value."""
+
+    selector: Selector
+    place: int
+    operands: tuple[int, ...]
+    term: Term
+    index: int | None
+
+
+class Flat(NamedTuple):
+    """A pattern with `each` unrolled. The first site is the root, and parents precede their operands."""
+
+    sites: tuple[Site, ...]
+    places: dict[Slot, int]
+    same: tuple[str, ...]
+
+
+def subterms(term: Term) -> Iterator[Term]:
+    yield term
+    for arg in term.args:
+        yield from subterms(arg)
+
+
+def names_in(term: Term) -> list[str]:
+    """The variables of a pattern, those for attributes and operators too."""
+    names = []
+    for part in subterms(term):
+        if part.op is Variable:
+            names.append(part.attrs[0])
+        elif isinstance(part.op, AnyOf):
+            names.append(part.op.name)
+        else:
+            names += [attr.attrs[0] for attr in part.attrs if isinstance(attr, Term)]
+    return list(dict.fromkeys(names))
+
+
+def repeated_in(pattern: Term) -> Term | None:
+    """The operator whose operands an `each` stands for."""
+    return next((part for part in subterms(pattern) if part.args and part.args[0].op is Each), None)
+
+
+def flatten(pattern: Term, count: int = 0) -> Flat:
+    """`count` is the number of operands that an `each` stands for."""
+    sites: list[Site] = []
+    places: dict[Any, int] = {}
+    same = repeated.args[0].attrs if (repeated := repeated_in(pattern)) is not None else ()
+
+    def place_of(term: Term, index: int | None) -> int:
+        # One subterm object used twice is one value, as a variable is; two numbers need not be.
+        name = term.attrs[0] if term.op is Variable else term
+        return places.setdefault((name, None if name in same else index), len(places))
+
+    def visit(term: Term, index: int | None) -> None:
+        place = place_of(term, index)
+        if any(site.place == place for site in sites):
+            return
+        if term.op in (Variable, Number):
+            if kind := term.attrs[1] if term.op is Variable else _number(term.attrs[0]):
+                sites.append(Site(Selector(kind.ops, None, kind), place, (), term, index))
+            return
+        operands: Sequence[tuple[Term, int | None]] = [(arg, index) for arg in term.args]
+        if term.args and term.args[0].op is Each:
+            operands = [(term.args[0].args[0], i) for i in range(count)]
+        selector = Selector(term.op.members if isinstance(term.op, AnyOf) else (term.op,), len(operands))
+        sites.append(Site(selector, place, tuple(place_of(*operand) for operand in operands), term, index))
+        for operand in operands:
+            visit(*operand)
+
+    visit(pattern, None)
+    return Flat(tuple(sites), {slot: place for slot, place in places.items() if isinstance(slot[0], str)}, same)
+
+
+def bind(flat: Flat, heads: Sequence[Head], values: Callable[[int], Term]) -> dict[str, Any] | None:
+    """The variables' values, given each site's operator and each place's value. None if an attribute differs."""
+    bound: dict[Slot, Any] = {}
+
+    def first(name: str, site: Site, value: Any) -> Any:
+        return bound.setdefault((name, None if name in flat.same else site.index), value)
+
+    for site, head in zip(flat.sites, heads):
+        if site.selector.kind:
+            continue
+        if isinstance(site.term.op, AnyOf):
+            if first(site.term.op.name, site, head) != head:
+                return None
+            continue
+        for wanted, found in zip(site.term.attrs, head.attrs):
+            if isinstance(wanted, Term):
+                wanted = first(wanted.attrs[0], site, found)
+            if wanted != found:
+                return None
+    for slot, place in flat.places.items():
+        bound[slot] = values(place)
+    bindings: dict[str, Any] = {}
+    for (name, index), value in bound.items():
+        bindings[name] = value if index is None else (*bindings.get(name, ()), value)
+    return bindings

@@ -1,0 +1,192 @@
+"""Rules as data, and what one gives for a match. Nothing here knows about e-graphs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Flag, IntEnum, auto
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from eqsat.errors import EqsatError
+from eqsat.graph import DType, Mismatch
+from eqsat.graph.types import UNKNOWN
+from eqsat.ops.op import Const, Number, Op, Term, Unfaithful, Variable, as_terms, fold, of_constant
+from eqsat.rules.patterns import AnyOf, Each, names_in, subterms
+
+Bindings = Mapping[str, Any]
+Equality = tuple[Term, Term]
+# Every rule function may ask for these: the matched value, and a function that finds a value with a given dimension.
+IMPLICIT = ("root", "holder")
+
+
+class RuleError(EqsatError):
+    """A rule is malformed or has given a result that cannot be right."""
+
+
+class Tag(Flag):
+    """How far a rule may change floating-point results. One that acts on integers is exact there."""
+
+    EXACT = 0
+    FINITE = auto()  # holds if the caller's inputs are finite and nothing overflows
+    ROUNDING = auto()  # holds over the reals
+
+
+class Stage(IntEnum):
+    """When a rule joins in. Each stage starts from the best graph of the one before."""
+
+    SIMPLIFY = 0  # leads to a smaller term
+    EXPLORE = 1  # pays only together with others
+    RESTRUCTURE = 2  # changes whole layers, and would multiply the choices of the stage before
+
+
+@dataclass(frozen=True)
+class Function:
+    """A Python function of some of a match's variables, which its parameters name."""
+
+    call: Callable[..., Any]
+    parameters: tuple[str, ...]
+    description: str
+
+    @classmethod
+    def of(cls, function: Function | Callable[..., Any]) -> Function:
+        if isinstance(function, Function):
+            return function
+        found = inspect.signature(function).parameters.values()
+        parameters = tuple(p.name for p in found if p.default is p.empty)
+        name = getattr(function, "__name__", "f").strip("_").replace("<lambda>", "f")
+        return cls(function, parameters, f"{name}({', '.join(parameters)})")
+
+    def __call__(self, bindings: Bindings) -> Any:
+        return self.call(*[bindings[name] for name in self.parameters])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rule:
+    name: str
+    patterns: tuple[Term, ...]  # alternatives, with the same variables
+    result: Term | Function
+    guards: tuple[Function, ...]
+    tags: Tag
+    stage: Stage
+    dtypes: Collection[DType] | None  # of the matched value
+    shared: tuple[str, ...]  # if any: the matches that agree on these variables are rewritten together
+    any_rank: bool
+    needs: Op | None  # it is of use only to a target that has this composite
+    family: str
+    says: str | None
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.equation}"
+
+    @cached_property
+    def equation(self) -> str:
+        result = self.result.description if isinstance(self.result, Function) else str(self.result)
+        return f"{self.patterns[0]} -> {self.says or result}"
+
+    def refusal(self, bindings: Bindings) -> str | None:
+        """Why the rule does not apply to a match of its pattern, if it does not."""
+        roots = bindings["root"] if self.shared else (bindings["root"],)
+        if self.dtypes is not None and roots[0].dtype not in self.dtypes:
+            return f"it does not hold for {roots[0].dtype}"
+        if not self.any_rank and any(t.facts.shape is None or t.dtype == UNKNOWN for t in terms_in(bindings)):
+            return "a value's rank or element type is unknown"
+        for guard in self.guards:
+            if not guard(bindings):
+                return f"the guard {guard.description} fails"
+        return None
+
+    def rewrite(self, bindings: Bindings) -> list[Equality]:
+        """The equalities that a match gives, with their constant parts folded. None if it is refused."""
+        try:
+            if self.refusal(bindings):
+                return []
+            made = self.result(bindings) if isinstance(self.result, Function) else _instance(self.result, bindings)
+            items = () if made is None else (made,) if isinstance(made, Term) else made
+            pairs = [item if isinstance(item, tuple) else (bindings["root"], item) for item in items]
+            checked = Tag.ROUNDING in self.tags
+            equalities = [(folded(old, checked), folded(new, checked)) for old, new in pairs]
+            conflicts = [(old, new) for old, new in equalities if old.facts.type.conflicts_with(new.facts.type)]
+        except (Mismatch, Unfaithful):
+            return []
+        for old, new in conflicts:
+            raise RuleError(f"the rule '{self.name}' turns a value of {old.facts.type} into one of {new.facts.type}")
+        return equalities
+
+
+def terms_in(bindings: Bindings) -> list[Term]:
+    terms = []
+    for value in bindings.values():
+        if isinstance(value, Term):
+            terms.append(value)
+        elif type(value) is tuple and value and isinstance(value[0], Term):
+            terms += value
+    return terms
+
+
+def _instance(pattern: Any, bindings: Bindings) -> Any:
+    if not isinstance(pattern, Term) or pattern.op is Const:
+        return pattern
+    if pattern.op is Variable:
+        return bindings[pattern.attrs[0]]
+    if pattern.op is Number:
+        return pattern.attrs[0]
+    operands = as_terms([_instance(arg, bindings) for arg in pattern.args])
+    if isinstance(pattern.op, AnyOf):
+        return bindings[pattern.op.name](*operands)
+    return Term(pattern.op, tuple([_instance(attr, bindings) for attr in pattern.attrs]), operands)
+
+
+def folded(term: Term, checked: bool = False) -> Term:
+    """`term` with each operator of constants replaced by its result."""
+    if not term.args:
+        return term
+    args = tuple([folded(arg, checked) for arg in term.args])
+    if any(new is not old for new, old in zip(args, term.args)):
+        term = Term(term.op, term.attrs, args)
+    if all(arg.op is Const for arg in args) and not term.facts.parts:
+        operands = [arg.facts for arg in args]
+        if value := fold(term.op, term.attrs, operands, term.facts, True) if checked else term.facts.value:
+            return Term(Const, (value,), (), of_constant(value, term.facts.holds))
+    return term
+
+
+def rule(
+    name: str,
+    pattern: Term | Sequence[Term],
+    result: Term | Function | Callable[..., Any],
+    *,
+    when: Function | Callable[..., Any] | Iterable[Function | Callable[..., Any]] = (),
+    tags: Tag = Tag.EXACT,
+    stage: Stage = Stage.SIMPLIFY,
+    dtypes: Collection[DType] | None = None,
+    shared: Sequence[Term | AnyOf] = (),
+    any_rank: bool = False,
+    needs: Op | None = None,
+    says: str | None = None,
+) -> Rule:
+    """States that whatever matches `pattern` equals `result`. docs/writing-rules.md explains each argument."""
+    patterns = (pattern,) if isinstance(pattern, Term) else tuple(pattern) if isinstance(pattern, Sequence) else ()
+    if not patterns or not all(isinstance(each, Term) for each in patterns):
+        raise RuleError(f"rule '{name}': the pattern must be a term, such as x + zeros")
+    if not isinstance(result, Term) and not callable(result):
+        raise RuleError(f"rule '{name}': the result must be a term, or a function that returns one")
+    guards = tuple(map(Function.of, [when] if callable(when) else when))
+    made = result if isinstance(result, Term) else Function.of(result)
+    together = tuple(v.name if isinstance(v, AnyOf) else v.attrs[0] for v in shared)
+    wanted = [*(names_in(made) if isinstance(made, Term) else made.parameters), *together]
+    for each in patterns:
+        _check_pattern(name, each, [*wanted, *(parameter for guard in guards for parameter in guard.parameters)])
+    family = Path(inspect.currentframe().f_back.f_code.co_filename).stem  # type: ignore[union-attr]
+    return Rule(name, patterns, made, guards, tags, stage, dtypes, together, any_rank, needs, family, says)
+
+
+def _check_pattern(name: str, pattern: Term, wanted: Iterable[str]) -> None:
+    if pattern.op is Number or (pattern.op is Variable and pattern.attrs[1] is None):
+        raise RuleError(f"rule '{name}': the pattern '{pattern}' would match every value")
+    if missing := [variable for variable in wanted if variable not in (*names_in(pattern), *IMPLICIT)]:
+        raise RuleError(f"rule '{name}': '{missing[0]}' does not occur in the pattern {pattern}")
+    if sum(part.op is Each for part in subterms(pattern)) > 1:
+        raise RuleError(f"rule '{name}': a pattern can have only one each(...)")

@@ -1,0 +1,108 @@
+"""Inputs to run a graph on: the user's, or seeded ones."""
+
+import math
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eqsat.errors import EqsatError, brief, printable
+from eqsat.files import PathLike, failure, open_input
+from eqsat.graph import Array, Graph, Sym, TensorType, dims
+from eqsat.graph.types import BOOL, INTEGERS, UNKNOWN
+from eqsat.ops import Cast, Gather, Trait
+from eqsat.ops.analysis import analyse
+from eqsat.ops.format import Feeds
+from eqsat.ops.op import Ref
+
+MAX_ELEMENTS = 1 << 28
+# Tried in turn: the size of a leading axis, that of the others, and how far each name is from the one before.
+SIZES = ((2, 7, 1), (3, 20, 1), (1, 32, 0), (2, 64, 0), (1, 224, 0), (1, 16000, 0), (2, 2, 0), (1, 1, 0))
+
+
+class NoFeeds(Exception):
+    """Inputs of the declared types cannot be made up."""
+
+
+def read_feeds(feeds: PathLike | Mapping[str, Any], graph: Graph) -> Feeds:
+    """The user's feeds, from an .npz file or a mapping, checked against the graph's inputs."""
+    if isinstance(feeds, Mapping):
+        return _fitted(feeds, graph)
+    with open_input(Path(feeds)) as file:
+        try:
+            if not zipfile.is_zipfile(file):
+                raise ValueError("it is not an .npz file, as numpy.savez writes")
+            file.seek(0)
+            return _fitted(dict(np.load(file, allow_pickle=False)), graph)
+        except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, EqsatError) as error:
+            raise failure(feeds, brief(error)) from error
+
+
+def _fitted(feeds: Mapping[str, Any], graph: Graph) -> Feeds:
+    if missing := [name for name in graph.inputs if name not in feeds and name not in graph.defaults]:
+        raise EqsatError(printable(f"the feeds lack the input '{missing[0]}'; they have {', '.join(feeds) or 'none'}"))
+    fitted = {}
+    for name, type in graph.inputs.items():
+        if name in feeds and type.dtype == UNKNOWN:
+            fitted[name] = feeds[name]
+        elif name in feeds:
+            array = np.asarray(feeds[name])
+            convertible = (
+                np.can_cast(array.dtype, type.dtype, "same_kind")
+                or (type.dtype in INTEGERS | {BOOL}
+                and array.dtype.kind in "iub")
+            )
+            if not convertible or type.conflicts_with(TensorType(type.dtype, array.shape)):
+                raise EqsatError(printable(f"the feed '{name}' is {TensorType(array.dtype, array.shape)}, not {type}"))
+            fitted[name] = array.astype(type.dtype)
+    return fitted
+
+
+def generated(graph: Graph) -> Iterator[Feeds]:
+    """Seeded inputs at one size after another, for a caller to take those that the graph accepts."""
+    rows = _rows_indexed(graph)
+    for seed, (leading, usual, step) in enumerate(SIZES):
+        rng = np.random.default_rng(seed)
+        sizes: dict[str, int] = {}
+        for type in graph.inputs.values():
+            for axis, dim in enumerate(type.shape or ()):
+                if isinstance(dim, Sym) and dim.atom:
+                    is_leading = axis == 0 and len(type.shape or ()) > 1
+                    sizes.setdefault(dim.atom.name, leading if is_leading else usual + step * len(sizes))
+        inputs = {name: type for name, type in graph.inputs.items() if name not in graph.defaults}
+        try:
+            yield {name: _drawn(name, type, sizes, rows.get(name), rng) for name, type in inputs.items()}
+        except NoFeeds:
+            if not seed:
+                raise
+
+
+def _drawn(name: str, type: TensorType, sizes: Mapping[str, int], rows: int | None, rng: np.random.Generator) -> Array:
+    shape = (3,) if type.shape is None else tuple(dims.evaluate(dim, sizes) for dim in type.shape)
+    if type.dtype == UNKNOWN or math.prod(shape) > MAX_ELEMENTS:
+        raise NoFeeds(f"no input can be generated for '{printable(name)}' of {type}")
+    if type.dtype.kind == "O":
+        return np.asarray(rng.choice(["a", "b", "ab"], shape), object)
+    if type.dtype not in INTEGERS and type.dtype != BOOL:
+        return np.asarray(rng.standard_normal(shape, np.float32), type.dtype)
+    if rows or (type.dtype.itemsize == 1 and type.dtype != BOOL):
+        return np.asarray(rng.integers(0, min(rows or 128, np.iinfo(type.dtype).max), shape), type.dtype)
+    if len(shape) < 2 and type.dtype != BOOL:  # lengths and counts
+        return np.asarray(rng.integers(1, 3, shape), type.dtype)
+    return np.asarray(rng.random(shape) < 0.75, type.dtype)  # masks
+
+
+def _rows_indexed(graph: Graph) -> dict[str, int]:
+    """For each input that indexes tables, the number of rows in the smallest."""
+    if not any(type.dtype in INTEGERS for type in graph.inputs.values()):
+        return {}
+    sources, rows = {name: name for name in graph.inputs}, dict[str, int]()
+    for node, term in analyse(graph).meanings.items():
+        names = [sources.get(arg.attrs[0]) if arg.op is Ref else None for arg in term.args]
+        if term.op is Gather and names[1] and isinstance(length := term.args[0].shape[term.attrs[0]], int):
+            rows[names[1]] = min(rows.get(names[1], length), length)
+        elif len(names) == 1 and names[0] and (Trait.MOVES in term.op.traits or term.op is Cast):
+            sources[node.outputs[0]] = names[0]
+    return rows

@@ -1,0 +1,199 @@
+"""Arithmetic. Constants move towards each other and towards weights; nothing here is general associativity."""
+
+import numpy as np
+
+from eqsat.graph.types import FLOATS, INTEGERS
+from eqsat.ops import Abs, Conv, ConvTranspose, Gather, LeakyRelu, MatMul, MaxPool, Reciprocal, Relu, Sqrt, Term
+from eqsat.rules import ROUNDING, Head, any_of, broadcast, ones, rule, same_type, widened, zeros
+
+from .common import (
+    EXPLORE,
+    MODERATE,
+    RING,
+    SIGNED,
+    WIDE,
+    a,
+    affine,
+    along,
+    b,
+    c,
+    d,
+    is_finite,
+    is_moderate,
+    is_smaller,
+    k,
+    magnitude,
+    w,
+    x,
+    y,
+    z,
+)
+
+homogeneous = any_of("h", (Relu, LeakyRelu, Abs, MaxPool))
+product = any_of("product", (MatMul, Conv, ConvTranspose))
+
+
+def add_safely(c: Term, d: Term) -> bool:
+    """Neither is lost in the sum, and they do not cancel something that would have rounded the other operand."""
+    if c.dtype in INTEGERS:
+        return True
+    if not is_finite(c) or not is_finite(d):
+        return False
+    with np.errstate(over="ignore"):
+        one, other, total = np.abs(c.array), np.abs(d.array), np.abs(c.array + d.array)
+        lost = (np.minimum(one, other) > 0) & (np.minimum(one, other) * 2**16 < np.maximum(one, other))
+        return not lost.any() and bool((np.maximum(one, other) <= MODERATE / 4 * np.maximum(total, 1)).all())
+
+
+def multiply_safely(c: Term, d: Term) -> bool:
+    """No element of the product vanishes."""
+    if c.dtype in INTEGERS:
+        return True
+    if not is_finite(c) or not is_finite(d):
+        return False
+    with np.errstate(all="ignore"):
+        tiny = np.abs(c.array * d.array) < np.finfo(c.dtype).smallest_normal
+    return not (tiny & (c.array != 0) & (d.array != 0)).any()
+
+
+def distributes_safely(c: Term, d: Term) -> bool:
+    return c.dtype in INTEGERS or (is_moderate(c) and magnitude(c) * magnitude(d) <= MODERATE)
+
+
+def both_broadcast(root: Term, a: Term, b: Term) -> bool:
+    return is_smaller(a, root) and is_smaller(b, root) and not (a.facts.value and b.facts.value)
+
+
+def is_positive_per_channel(h: Head, x: Term, c: Term) -> bool:
+    if h.op is MaxPool and (c.rank > x.rank or x.rank != len(h.attrs[0]) + 2 or set(c.shape[2 - x.rank :]) - {1}):
+        return False
+    return is_finite(c) and c.value.summary.low > 0
+
+
+RULES = [
+    rule("neg-neg", -(-x), x),  # noqa: B002
+    rule("zero-minus", zeros - x, lambda root, x: widened(-x, root.shape), dtypes=SIGNED | FLOATS, says="-x"),
+    rule("add-neg", a + -b, a - b),
+    rule("sub-neg", a - -b, a + b),
+    rule("neg-sub", -(a - b), b - a, dtypes=SIGNED),
+    rule("neg-out-of-mul", -a * b, -(a * b), stage=EXPLORE),
+    rule("neg-out-of-div", [-a / b, a / -b], -(a / b), dtypes=FLOATS, stage=EXPLORE),
+    rule("neg-out-of-sub", -a - b, -(a + b), stage=EXPLORE),
+    rule("neg-is-scale", -x, lambda x: x * -1, dtypes=SIGNED, stage=EXPLORE, says="x * -1"),
+    rule("abs-of-neg", Abs(-x), Abs(x)),
+    rule("sub-constant", x - c, x + -c, dtypes=SIGNED | FLOATS, stage=EXPLORE),
+    rule("sub-from-constant", c - x, -x + c, dtypes=SIGNED, stage=EXPLORE),
+    rule(
+        "div-constant",
+        x / c,
+        lambda x, c: x * (1 / c),
+        when=is_finite,
+        tags=ROUNDING,
+        dtypes=FLOATS,
+        stage=EXPLORE,
+        says="x * (1 / c)",
+    ),
+    rule("one-over", ones / x, lambda root, x: widened(Reciprocal(x), root.shape), dtypes=FLOATS, says="Reciprocal(x)"),
+    rule("mul-reciprocal", a * Reciprocal(b), a / b, tags=ROUNDING, stage=EXPLORE),
+    rule("square", x * x, x**2, dtypes=FLOATS, stage=EXPLORE),
+    rule("cube", x**2 * x, x**3, when=same_type(x), tags=ROUNDING, dtypes=FLOATS, stage=EXPLORE),
+    rule("root", x**0.5, Sqrt(x), when=same_type(x), tags=ROUNDING, dtypes=FLOATS, stage=EXPLORE),
+    rule("inverse-root", x**-0.5, Reciprocal(Sqrt(x)), when=same_type(x), tags=ROUNDING, dtypes=FLOATS, stage=EXPLORE),
+    rule("cancel-integers", [a + b - b, a - b + b], broadcast(a), dtypes=INTEGERS),
+    rule("regroup-shifts", (x + c) + d, x + (c + d), when=add_safely, tags=ROUNDING, dtypes=RING, stage=EXPLORE),
+    rule("regroup-scales", (x * c) * d, x * (c * d), when=multiply_safely, tags=ROUNDING, dtypes=RING, stage=EXPLORE),
+    rule(
+        "distribute-scale",
+        (x + c) * d,
+        x * d + c * d,
+        when=distributes_safely,
+        tags=ROUNDING,
+        dtypes=RING,
+        stage=EXPLORE,
+    ),
+    rule(
+        "gather-shifts",
+        (a + c) + (b + d),
+        (a + b) + (c + d),
+        when=[add_safely, is_moderate],
+        tags=ROUNDING,
+        dtypes=RING,
+        stage=EXPLORE,
+    ),
+    # A sum of many products has been rounded already, so a bias needs less care than another shift.
+    rule(
+        "regroup-biases",
+        (product(a, b) + c) + d,
+        product(a, b) + (c + d),
+        when=[is_moderate, lambda d: is_finite(d)],
+        tags=ROUNDING,
+        dtypes=FLOATS,
+        stage=EXPLORE,
+    ),
+    rule(
+        "scale-biased-product",
+        (product(a, w) + c) * d,
+        product(a, w) * d + c * d,
+        when=is_moderate,
+        tags=ROUNDING,
+        dtypes=FLOATS,
+        stage=EXPLORE,
+    ),
+    # Small operands meet first. A mask or a table that each layer applies in two steps is then built once.
+    rule(
+        "group-broadcasts",
+        affine(affine(x, a), b),
+        affine(x, affine(a, b)),
+        when=both_broadcast,
+        tags=ROUNDING,
+        dtypes=RING,
+        stage=EXPLORE,
+    ),
+    rule(
+        "scale-into-tables",
+        (x * a + y * b) * k,
+        x * (a * k) + y * (b * k),
+        when=[both_broadcast, lambda k: is_moderate(k)],
+        tags=ROUNDING,
+        dtypes=RING,
+        stage=EXPLORE,
+    ),
+    rule("factor", x * a + x * b, x * (a + b), tags=ROUNDING, dtypes=RING, stage=EXPLORE),
+    rule("factor-difference", x * a - x * b, x * (a - b), tags=ROUNDING, dtypes=RING, stage=EXPLORE),
+    rule(
+        "factor-out-one",
+        x * c + x,
+        lambda x, c: x * (c + 1),
+        tags=ROUNDING,
+        dtypes=RING,
+        stage=EXPLORE,
+        says="x * (c + 1)",
+    ),
+    rule("common-denominator", a / z + b / z, (a + b) / z, tags=ROUNDING, dtypes=WIDE, stage=EXPLORE),
+    rule(
+        "scale-before",
+        homogeneous(x) * c,
+        homogeneous(x * c),
+        when=is_positive_per_channel,
+        tags=ROUNDING,
+        dtypes=WIDE,
+        stage=EXPLORE,
+    ),
+    rule(
+        "scale-after",
+        homogeneous(x * c),
+        homogeneous(x) * c,
+        when=is_positive_per_channel,
+        tags=ROUNDING,
+        dtypes=WIDE,
+        stage=EXPLORE,
+    ),
+    rule(
+        "into-table",
+        affine(Gather(w, x, 0), c),
+        lambda root, affine, w, x, c: Gather(affine(w, along(c, root, -1)), x, 0),
+        when=lambda root, w, x: w.rank == 2 and root.shape == (*x.shape, w.shape[1]),
+        stage=EXPLORE,
+        says="Gather(affine(w, c), x, 0)",
+    ),
+]

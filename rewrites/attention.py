@@ -1,0 +1,217 @@
+"""Attention, from what is true of softmax; and the Attention and Rotary composites, for targets that have them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from eqsat.graph import Shape, dims
+from eqsat.graph.types import FLOAT16, FLOAT32, FLOATS, aligned
+from eqsat.ops import Attention, Concat, Gather, Max, Reshape, Rotary, Slice, Softmax, Term, Transpose
+from eqsat.ops.layout import END, WHOLE
+from eqsat.ops.op import concrete
+from eqsat.rules import ROUNDING, Head, each, rule, same_type, variables, widened
+
+from .common import (
+    EXPLORE,
+    MODERATE,
+    WIDE,
+    a,
+    axis,
+    b,
+    c,
+    is_moderate,
+    k,
+    last_two_swapped,
+    reshaped,
+    s,
+    t,
+    transposed,
+    x,
+    y,
+)
+from .layout import softmax
+
+query, key, value, mask, scale, cos, sin = variables("query key value mask scale cos sin")
+HEADS_FIRST = (0, 2, 1, 3)
+KERNELS = (FLOAT32, FLOAT16)
+
+
+def is_flat_along_softmax(root: Term, softmax: Head, y: Term) -> bool:
+    small = y.bounds.finite and y.bounds.magnitude <= MODERATE  # a larger shift could absorb the rest
+    return small and aligned(y.shape, root.rank)[softmax.attrs[0]] == 1
+
+
+def is_same_for_every_key(root: Term, softmax: Head, a: Term, b: Term, c: Term) -> bool:
+    """`a @ (b + c)` is `a @ b` plus a column."""
+    columns = a.rank >= 2 and b.rank >= 2 and softmax.attrs[0] == root.rank - 1
+    return columns and c.shape[-1:] in ((), (1,)) and (b + c).shape == b.shape
+
+
+def is_same_for_every_value(x: Term, axis: int, y: Term, c: Term) -> bool:
+    """Over no values at all, the weights sum to 0."""
+    if axis != x.rank - 1 or min(x.rank, y.rank) < 2 or (y + c).shape != y.shape or c.shape[-2:-1] not in ((), (1,)):
+        return False
+    return dims.span(x.shape[-1])[0] > 0 or x.shape[-1] in x.shape[:-1]
+
+
+def attention(query: Term, key: Term, value: Term, mask: Term | None = None) -> Term | None:
+    """`key` is transposed, as the product has it."""
+    if not query.rank == key.rank == value.rank == 4 or not query.shape[:2] == key.shape[:2] == value.shape[:2]:
+        return None
+    concrete((query.shape[1], query.shape[3], value.shape[3]))
+    operands = [query, transposed(key, last_two_swapped(4)), value]
+    if mask is not None:
+        scores = (query @ key).shape
+        if ((query @ key) + mask).shape != scores or mask.bounds.low == -np.inf:
+            return None
+        # ONNX Runtime gives zeros for a row masked throughout by the lowest float, where a softmax gives the mean.
+        if mask.bounds.low == (lowest := np.finfo(mask.dtype).min):
+            mask = Max(mask, np.nextafter(lowest, lowest * 0))
+        operands.append(widened(mask, aligned(mask.shape, 4)[:2] + scores[2:]))
+    return Attention(operands, 1.0, None)
+
+
+def scaled(x: Term, k: Term, rest: Sequence[Term], scale: float) -> Term | None:
+    factor = scale * k.bounds.low
+    return Attention([x, *rest], factor, None) if 2**-30 < factor < 2**30 and x.rank == 4 else None
+
+
+def grouped(query: Term, a: Term, b: Term, c: Term, rest: Sequence[Term], scale: float) -> Term | None:
+    heads, fewer = concrete((query.shape[1], a.shape[1]))
+    if a.shape[1] != b.shape[1] or not fewer or not np.array_equal(c.array, np.arange(fewer).repeat(heads // fewer)):
+        return None
+    return Attention([query, a, b, *rest], scale, None)
+
+
+def packed(x: Term) -> Term:
+    return Reshape(Transpose(x, HEADS_FIRST), (x.shape[0], x.shape[2], x.shape[1] * x.shape[3]))
+
+
+def rotary(x: Term, cos: Term, sin: Term, s: Shape, t: Shape) -> Term | None:
+    if x.rank != 4 or not isinstance(width := x.shape[3], int) or width % 2 or not isinstance(x.shape[1], int):
+        return None
+    half = width // 2
+    if (s, t) != ((*(WHOLE,) * 3, (half, END, 1)), (*(WHOLE,) * 3, (0, half, 1))):
+        return None
+    shapes = [aligned(table.shape, 4) for table in (cos, sin)]
+    if any(shape[1:] != (1, x.shape[2], half) for shape in shapes):
+        return None
+    tables = (reshaped(table, (shape[0], *shape[2:])) for table, shape in zip((cos, sin), shapes))
+    return Rotary(x, *(widened(table, (x.shape[0], x.shape[2], half)) for table in tables), 0)
+
+
+RULES = [
+    rule(
+        "softmax-ignores-shift", softmax(x + y), softmax(x), when=[same_type(x), is_flat_along_softmax], tags=ROUNDING
+    ),
+    rule(
+        "drop-key-bias",
+        softmax(a @ (b + c)),
+        softmax(a @ b),
+        when=[is_same_for_every_key, is_moderate],
+        tags=ROUNDING,
+        dtypes=FLOATS,
+        stage=EXPLORE,
+    ),
+    rule(
+        "drop-masked-key-bias",
+        softmax(a @ (b + c) + mask),
+        softmax(a @ b + mask),
+        when=[is_same_for_every_key, is_moderate],
+        tags=ROUNDING,
+        dtypes=FLOATS,
+        stage=EXPLORE,
+    ),
+    rule(
+        "value-bias-out",
+        Softmax(x, axis) @ (y + c),
+        Softmax(x, axis) @ y + c,
+        when=[is_same_for_every_value, is_moderate],
+        tags=ROUNDING,
+        dtypes=WIDE,
+        stage=EXPLORE,
+    ),
+    rule(
+        "attention",
+        Softmax(query @ key, 3) @ value,
+        attention,
+        tags=ROUNDING,
+        dtypes=KERNELS,
+        stage=EXPLORE,
+        needs=Attention,
+        says="Attention(query, key transposed, value)",
+    ),
+    rule(
+        "masked-attention",
+        Softmax(query @ key + mask, 3) @ value,
+        lambda query, key, value, mask: attention(query, key, value, mask),
+        tags=ROUNDING,
+        dtypes=KERNELS,
+        stage=EXPLORE,
+        needs=Attention,
+        says="Attention(query, key transposed, value, mask)",
+    ),
+    rule(
+        "scale-into-attention",
+        Attention([x * k, key, value], scale, None),
+        lambda x, k, key, value, scale: scaled(x, k, [key, value], scale),
+        tags=ROUNDING,
+        stage=EXPLORE,
+        needs=Attention,
+        says="Attention(x, key, value, scale * k)",
+    ),
+    rule(
+        "scale-into-masked-attention",
+        Attention([x * k, key, value, mask], scale, None),
+        lambda x, k, key, value, mask, scale: scaled(x, k, [key, value, mask], scale),
+        tags=ROUNDING,
+        stage=EXPLORE,
+        needs=Attention,
+        says="Attention(x, key, value, mask, scale * k)",
+    ),
+    rule(
+        "grouped-attention",
+        Attention([query, Gather(a, c, 1), Gather(b, c, 1)], scale, None),
+        lambda query, a, b, c, scale: grouped(query, a, b, c, [], scale),
+        stage=EXPLORE,
+        needs=Attention,
+        says="Attention(query, a, b), where c repeats each head",
+    ),
+    rule(
+        "grouped-masked-attention",
+        Attention([query, Gather(a, c, 1), Gather(b, c, 1), mask], scale, None),
+        lambda query, a, b, c, mask, scale: grouped(query, a, b, c, [mask], scale),
+        stage=EXPLORE,
+        needs=Attention,
+        says="Attention(query, a, b, mask), where c repeats each head",
+    ),
+    rule(
+        "pack-attention",
+        Transpose(Attention(each(x), scale, None), HEADS_FIRST),
+        lambda root, x, scale: Reshape(
+            Attention([*map(packed, x[:3]), *x[3:]], scale, (x[0].shape[1], x[1].shape[1])), root.shape
+        ),
+        stage=EXPLORE,
+        needs=Attention,
+        says="Attention with the heads packed into the last axis",
+    ),
+    rule(
+        "rotary",
+        x * Concat([cos, cos], a) + Concat([-Slice(x, s), Slice(x, t)], 3) * Concat([sin, sin], b),
+        rotary,
+        when=[same_type(x), lambda cos, sin, a, b: (a, b) == (cos.rank - 1, sin.rank - 1)],
+        tags=ROUNDING,
+        dtypes=KERNELS,
+        stage=EXPLORE,
+        needs=Rotary,
+        says="Rotary(x, cos, sin)",
+    ),
+    rule(
+        "pack-rotary",
+        Transpose(Rotary(x, cos, sin, 0), HEADS_FIRST),
+        lambda root, x, cos, sin: Reshape(Rotary(packed(x), cos, sin, x.shape[1]), root.shape),
+        stage=EXPLORE,
+        needs=Rotary,
+        says="Rotary with the heads packed into the last axis",
+    ),
+]

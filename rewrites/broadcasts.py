@@ -1,0 +1,87 @@
+"""Expand and Tile. They move towards the outputs until an operator that broadcasts anyway takes them in."""
+
+import numpy as np
+
+from eqsat.graph import Shape, dims
+from eqsat.graph.constants import SMALL
+from eqsat.graph.types import INT64, aligned
+from eqsat.ops import Expand, Gather, Reshape, Term, Tile, Transpose, Where, const
+from eqsat.rules import rule, same_type, widened
+
+from .common import EXPLORE, a, b, f, g, operands_reshaped, operands_transposed, p, reshaped, s, t, x
+
+
+def repeated(x: Term, s: Shape, t: Shape) -> Term | None:
+    """An axis that is expanded and then merged into the one before it repeats each item of that one."""
+    own = aligned(x.shape, len(s))
+    grown = [axis for axis, dim in enumerate(s) if dim != own[axis]]
+    if len(grown) != 1 or (axis := grown[0] - 1) < 0 or own[axis + 1] != 1:
+        return None
+    items, times = s[axis : axis + 2]
+    if not isinstance(items, int) or not isinstance(times, int) or not 0 < items * times <= SMALL // 32:
+        return None
+    if t != (*s[:axis], items * times, *s[axis + 2 :]):
+        return None
+    return Gather(
+        reshaped(x, own[: axis + 1] + own[axis + 2 :]), const(np.arange(items, dtype=INT64).repeat(times)), axis
+    )
+
+
+RULES = [
+    rule("expand-to-same", Expand(x, s), x, when=same_type(x)),
+    rule(
+        "expand-is-reshape",
+        Expand(x, s),
+        lambda root, x: Reshape(x, root.shape),
+        when=lambda root, x: root.rank > x.rank and aligned(x.shape, root.rank) == root.shape,
+        says="Reshape(x, s)",
+    ),
+    rule("merge-expands", Expand(Expand(x, s), t), lambda root, x: Expand(x, root.shape), says="Expand(x, t)"),
+    rule("expand-after-unary", f(Expand(x, s)), Expand(f(x), s)),
+    rule(
+        "expand-after-left",
+        g(Expand(a, s), b),
+        lambda root, g, a, b: widened(g(a, b), root.shape),
+        says="Expand(g(a, b))",
+    ),
+    rule(
+        "expand-after-right",
+        g(a, Expand(b, s)),
+        lambda root, g, a, b: widened(g(a, b), root.shape),
+        says="Expand(g(a, b))",
+    ),
+    rule(
+        "expand-after-where",
+        [Where(Expand(x, s), a, b), Where(x, Expand(a, s), b), Where(x, a, Expand(b, s))],
+        lambda root, x, a, b: widened(Where(x, a, b), root.shape),
+        says="Expand(Where(x, a, b))",
+    ),
+    rule(
+        "expand-after-reshape",
+        Reshape(Expand(x, s), t),
+        lambda x, s, t: widened(operands_reshaped([x], s, t)[0], t),
+        stage=EXPLORE,
+        says="Expand(Reshape(x), t)",
+    ),
+    rule(
+        "expand-after-transpose",
+        Transpose(Expand(x, s), p),
+        lambda root, x, p: widened(operands_transposed([x], p)[0], root.shape),
+        stage=EXPLORE,
+        says="Expand(Transpose(x, p))",
+    ),
+    rule("repeat-is-gather", Reshape(Expand(x, s), t), repeated, stage=EXPLORE, says="Gather(x, [0, 0, 1, 1, ...])"),
+    rule(
+        "tile-is-expand",
+        Tile(x, t),
+        lambda root, x: widened(x, root.shape),
+        when=lambda x, t: all(1 in pair and dims.never_negative(pair[1]) for pair in zip(x.shape, t)),
+        says="Expand(x)",
+    ),
+    rule(
+        "merge-tiles",
+        Tile(Tile(x, s), t),
+        lambda x, s, t: Tile(x, tuple(map(dims.product, zip(s, t)))),
+        says="Tile(x, s * t)",
+    ),
+]

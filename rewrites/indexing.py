@@ -1,0 +1,320 @@
+"""Slices, splits, concatenations, gathers and pads that merge or cancel."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from eqsat.graph import Dim, Mismatch, Shape, dims
+from eqsat.graph.constants import SMALL
+from eqsat.graph.types import INT64, aligned, replaced
+from eqsat.ops import Concat, Gather, Mul, Pad, Pick, Range, Relu, Reshape, Slice, Split, Term, const
+from eqsat.ops.layout import END, WHOLE, Window, window, window_length
+from eqsat.ops.op import concrete
+from eqsat.rules import FILL, Head, each, rule, variable, widened
+
+from .common import EXPLORE, RESTRUCTURE, SIGNED, a, affine, along, axis, b, c, f, g, k, laid, q, reshaped, s, t, x, y
+from .layout import index, mode, pads, sizes, value, windows
+
+Windows = tuple[Window, ...]
+outer = variable("outer")
+fill = variable("fill", FILL)
+
+
+def sliced(x: Term, windows: Windows) -> Term:
+    return x if all(window == WHOLE for window in windows) else Slice(x, windows)
+
+
+def between(x: Term, axis: int, start: Dim, stop: Dim) -> Term:
+    return sliced(x, replaced((WHOLE,) * x.rank, axis, window(start, stop, 1, x.shape[axis])))
+
+
+def indices_of(window: Window, length: Dim) -> range:
+    """What a window takes of a static axis."""
+    start, stop, step, size = concrete((*window, length))
+    return range(size)[start:stop:step]
+
+
+def merged(inner: Window, outer: Window, length: Dim) -> Window:
+    if WHOLE in (inner, outer):
+        return inner if outer == WHOLE else outer
+    if isinstance(length, int):
+        start, stop, step = concrete(outer)
+        taken = indices_of(inner, length)[start:stop:step]
+        return window(taken.start, taken.stop if taken.stop >= 0 else -END, taken.step, length) if taken else (0, 0, 1)
+    (start, stop, step), (skip, end, stride) = concrete(inner), concrete(outer)
+    if min(start, skip, end, step, stride) < 0 or (stop < 0 and end != END):
+        raise Mismatch("the merged window would depend on the length")
+    return min(start + skip * step, END), stop if stop < 0 else min(stop, start + end * step), step * stride
+
+
+def slice_of_concat(x: Sequence[Term], axis: int, windows: Windows) -> Term | None:
+    """The slice takes whole operands, or lies within one."""
+    rest, (start, stop, step) = replaced(windows, axis, WHOLE), windows[axis]
+    edges = list(itertools.accumulate((part.shape[axis] for part in x), initial=0))  # type: ignore[arg-type]
+    stop = edges[-1] if stop == END else stop
+    if step != 1 or windows[axis] == WHOLE:
+        return None
+    if start in edges and stop in edges and (parts := x[edges.index(start) : edges.index(stop)]):
+        return sliced(Concat(parts, axis) if len(parts) > 1 else parts[0], rest)
+    for part, (first, last) in zip(x, itertools.pairwise(edges)):
+        if all(map(dims.never_negative, (start - first, stop - start, last - stop))):
+            return sliced(between(part, axis, start - first, stop - first), rest)
+    return None
+
+
+def concat_of_slices(x: Term, windows: Sequence[Windows], axis: int) -> Term | None:
+    runs, rest = [each[axis] for each in windows], {replaced(each, axis, WHOLE) for each in windows}
+    if len(rest) > 1 or any(step != 1 for _, _, step in runs):
+        return None
+    if any(one[1] != other[0] for one, other in itertools.pairwise(runs)):
+        return None
+    start, stop = runs[0][0], runs[-1][1]
+    in_order = all(dims.never_negative(a) and dims.never_negative(b - a) for a, b, _ in runs)
+    halves = len(runs) == 2 and (start, stop) == (0, END)
+    return sliced(x, replaced(rest.pop(), axis, window(start, stop, 1, x.shape[axis]))) if in_order or halves else None
+
+
+def concat_of_parts(x: Term, axis: int, sizes: tuple[int, ...], index: Sequence[int], t: int) -> Term | None:
+    if t != axis or list(index) != list(range(index[0], index[-1] + 1)):
+        return None
+    return between(x, axis, sum(sizes[: index[0]]), sum(sizes[: index[-1] + 1]))
+
+
+def part_of_concat(x: Sequence[Term], t: int, axis: int, sizes: tuple[int, ...], index: int) -> Term | None:
+    start = sum(sizes[:index])
+    windows = replaced((WHOLE,) * x[0].rank, axis, (start, start + sizes[index], 1))
+    return slice_of_concat(x, t, windows)
+
+
+def slices_as_split(root: Sequence[Term], x: Term, windows: Sequence[Windows]) -> Iterator[tuple[Term, Term]]:
+    """Slices that tile an axis."""
+    for axis, length in enumerate(x.shape):
+        runs = {
+            each[axis][:2]: part
+            for each, part in zip(windows, root)
+            if replaced(each, axis, WHOLE) == (WHOLE,) * x.rank and each[axis][2] == 1 and dims.is_static(each[axis])
+        }
+        chain, start = [], 0
+        while found := next((run for run in runs if run[0] == start and dims.span(run[1])[0] > start), None):
+            chain.append(runs[found])
+            start = int(dims.span(found[1])[0])
+        if start == END and len(chain) > 1 and isinstance(length, int):
+            split = Split(x, axis, concrete(tuple(part.shape[axis] for part in chain)))
+            yield from ((part, Pick(split, i)) for i, part in enumerate(chain))
+
+
+def slice_before_binary(root: Term, g: Head, a: Term, b: Term, windows: Windows) -> Term | None:
+    shape, parts = g(a, b).shape, []
+    for operand in (a, b):
+        own = list(zip(aligned(operand.shape, len(shape)), shape, windows))[len(shape) - operand.rank :]
+        if any(dim not in (1, full) and window != WHOLE for dim, full, window in own):
+            return None
+        parts.append(sliced(operand, tuple(window if dim == full else WHOLE for dim, full, window in own)))
+    return g(*parts) if g(*parts).shape == root.shape else None
+
+
+def gather_as_slice(root: Term, x: Term, c: Term, axis: int) -> Term | None:
+    if not 0 < c.value.size <= SMALL:
+        return None
+    first, *_ = taken = c.array.ravel().tolist()
+    if taken != list(range(first, first + len(taken))) or first < 0 <= taken[-1]:
+        return None
+    return (
+        reshaped(between(x, axis, first, taken[-1] + 1 or END), root.shape) if isinstance(x.shape[axis], int) else None
+    )
+
+
+def gather_of_fill(root: Term, x: Term, fill: Term, axis: int) -> Term | None:
+    """An index that is never used may be out of range."""
+    length, index = x.shape[axis], fill.bounds.low
+    if not isinstance(length, int) or not -length <= index < length or all(dim == 1 for dim in fill.shape):
+        return None
+    return widened(Gather(x, const(np.full((1,) * fill.rank, index, INT64)), axis), root.shape)
+
+
+def before_split(
+    root: Sequence[Term],
+    affine: Head,
+    x: Term,
+    axis: int,
+    sizes: tuple[int, ...],
+    index: Sequence[int],
+    c: Sequence[Term],
+) -> Iterator[tuple[Term, Term]]:
+    """One constant for the whole, neutral where a part has none."""
+    split, chosen = Split(x, axis, sizes), {}
+    for part, i, constant in zip(root, index, c):
+        others = replaced(aligned(constant.shape, x.rank), axis, 1)
+        if part.shape == Pick(split, i).shape and set(others) == {1} and sizes[i]:
+            chosen.setdefault(i, (part, along(constant, part, axis)))
+    if chosen and sum(sizes) <= 4 * SMALL:
+        neutral = affine.op is Mul
+        pieces = [np.broadcast_to(chosen[i][1].array if i in chosen else neutral, n) for i, n in enumerate(sizes)]
+        whole = Split(affine(x, laid(const(np.concatenate(pieces), x.dtype), x.rank - 1 - axis)), axis, sizes)
+        yield from ((chosen[i][0] if i in chosen else Pick(split, i), Pick(whole, i)) for i in range(len(sizes)))
+
+
+def after_concat(root: Term, affine: Head, x: Sequence[Term], k: Sequence[Any], axis: int) -> Term | None:
+    lengths = concrete(tuple(part.shape[axis] for part in x if part.rank == root.rank))
+    if len(lengths) < len(x) or sum(lengths) > SMALL:
+        return None
+    vector = np.repeat([item.array.item() if isinstance(item, Term) else item for item in k], lengths)
+    return affine(Concat(x, axis), laid(const(vector, root.dtype), root.rank - 1 - axis))
+
+
+def are_additions(pads: Any) -> bool:
+    return all(dims.never_negative(amount) for pair in pads for amount in pair)
+
+
+def unpadded(x: Term, pads: Any, windows: Windows) -> Term | None:
+    """The slice lies within what was there before the padding."""
+    inner = []
+    for (start, stop, step), (before, after), length in zip(windows, pads, x.shape):
+        if (before, after) != (0, 0):
+            if stop == END or dims.span(stop)[1] < 0:
+                stop = before + length + after + (0 if stop == END else stop)
+            if step != 1 or not all(map(dims.never_negative, (start - before, stop - before, before + length - stop))):
+                return None
+            start, stop, step = window(start - before, stop - before, 1, length)
+        inner.append((start, stop, step))
+    return sliced(x, tuple(inner))
+
+
+def doubled_reshape(x: Term, axis: int, s: Shape) -> Term | None:
+    last = x.shape[-1]
+    fits = axis == x.rank - 1 and s[-1:] == (last * 2,) and last != 0
+    return Concat([Reshape(x, (*s[:-1], last))] * 2, len(s) - 1) if fits else None
+
+
+RULES = [
+    rule(
+        "slice-whole",
+        Slice(x, windows),
+        x,
+        when=lambda x, windows: all(w[2] == 1 and window_length(w, n) == n for w, n in zip(windows, x.shape)),
+    ),
+    rule(
+        "merge-slices",
+        Slice(Slice(x, windows), outer),
+        lambda x, windows, outer: sliced(x, tuple(map(merged, windows, outer, x.shape))),
+        says="one Slice",
+    ),
+    rule("slice-of-concat", Slice(Concat(each(x), axis), windows), slice_of_concat, says="the operands that it takes"),
+    rule("slice-of-pad", Slice(Pad(x, pads, mode, value), windows), unpadded, when=are_additions, says="a Slice of x"),
+    rule("slice-before-unary", Slice(f(x), windows), f(Slice(x, windows)), stage=EXPLORE),
+    rule(
+        "slice-before-binary",
+        Slice(g(a, b), windows),
+        slice_before_binary,
+        stage=EXPLORE,
+        says="g(a[windows], b[windows])",
+    ),
+    rule(
+        "slices-as-split", Slice(x, windows), slices_as_split, shared=[x], stage=RESTRUCTURE, says="parts of one Split"
+    ),
+    rule(
+        "drop-empty-operands",
+        Concat(each(x), axis),
+        lambda x, axis: Concat([part for part in x if part.shape[axis] != 0] or x[:1], axis),
+        when=lambda x, axis: any(part.shape[axis] == 0 for part in x),
+        says="Concat of the others",
+    ),
+    rule("concat-of-one", Concat([x], axis), x),
+    rule(
+        "flatten-concat-left",
+        Concat([Concat(each(x), axis), y], axis),
+        lambda x, y, axis: Concat([*x, y], axis),
+        says="Concat(*x, y, axis)",
+    ),
+    rule(
+        "flatten-concat-right",
+        Concat([y, Concat(each(x), axis)], axis),
+        lambda x, y, axis: Concat([y, *x], axis),
+        says="Concat(y, *x, axis)",
+    ),
+    rule("concat-of-slices", Concat(each(Slice(x, windows), same=[x]), axis), concat_of_slices, says="one Slice"),
+    rule(
+        "concat-of-split",
+        Concat(each(Pick(Split(x, axis, sizes), index), same=[x, axis, sizes]), t),
+        concat_of_parts,
+        says="x, or one Slice of it",
+    ),
+    rule(
+        "split-of-concat",
+        Pick(Split(Concat(each(x), t), axis, sizes), index),
+        part_of_concat,
+        says="the operands that it takes",
+    ),
+    rule(
+        "unary-after-concat",
+        Concat(each(f(x), same=[f]), axis),
+        lambda f, x, axis: f(Concat(x, axis)),
+        stage=EXPLORE,
+        says="f(Concat(each(x), axis))",
+    ),
+    rule(
+        "constant-after-concat",
+        Concat(each(affine(x, k), same=[affine]), axis),
+        after_concat,
+        stage=EXPLORE,
+        says="affine(Concat(each(x), axis), a vector)",
+    ),
+    rule(
+        "sign-after-concat",
+        Concat([-a, b], axis),
+        lambda root, a, b, axis: after_concat(root, Head(Mul, ()), [a, b], [-1, 1], axis),
+        dtypes=SIGNED,
+        stage=EXPLORE,
+        says="Concat(a, b, axis) * [-1, ..., 1, ...]",
+    ),
+    rule("unary-of-doubled", f(Concat([x, x], axis)), Concat([f(x), f(x)], axis), stage=EXPLORE),
+    rule(
+        "reshape-of-doubled",
+        Reshape(Concat([x, x], axis), s),
+        doubled_reshape,
+        stage=EXPLORE,
+        says="Concat(Reshape(x), Reshape(x))",
+    ),
+    rule(
+        "constants-before-split",
+        affine(Pick(Split(x, axis, sizes), index), c),
+        before_split,
+        shared=[affine, x, axis, sizes],
+        stage=EXPLORE,
+        says="Split(affine(x, all the parts' constants)).index",
+    ),
+    rule(
+        "relu-before-split",
+        Relu(Pick(Split(x, axis, sizes), index)),
+        Pick(Split(Relu(x), axis, sizes), index),
+        stage=EXPLORE,
+    ),
+    rule("gather-is-slice", Gather(x, c, axis), gather_as_slice, stage=EXPLORE, says="a Slice, where c counts upwards"),
+    rule(
+        "gather-of-range",
+        Gather(x, Range(0, q, 1, t), axis),
+        lambda x, q, axis: between(x, axis, 0, q),
+        when=lambda q: dims.never_negative(q),
+        says="x[:q] along axis",
+    ),
+    rule(
+        "gather-of-reshaped",
+        Gather(x, Reshape(y, s), axis),
+        lambda root, x, y, axis: Reshape(Gather(x, y, axis), root.shape),
+        stage=EXPLORE,
+        says="Reshape(Gather(x, y, axis))",
+    ),
+    rule("gather-of-fill", Gather(x, fill, axis), gather_of_fill, says="one row of x, expanded"),
+    rule("pad-nothing", Pad(x, pads, mode, value), x, when=lambda pads: all(pair == (0, 0) for pair in pads)),
+    rule(
+        "merge-pads",
+        Pad(Pad(x, pads, "constant", value), outer, "constant", value),
+        lambda x, pads, outer, value: Pad(
+            x, tuple((a + c, b + d) for (a, b), (c, d) in zip(pads, outer)), "constant", value
+        ),
+        when=[are_additions, lambda outer: are_additions(outer)],
+        says="one Pad",
+    ),
+]

@@ -1,0 +1,272 @@
+"""Transposes and reshapes. They move towards the inputs until they meet, and then they merge or cancel."""
+
+from eqsat.graph import Mismatch, Shape, dims
+from eqsat.graph.types import replaced
+from eqsat.ops import (
+    REDUCTIONS,
+    Concat,
+    Gather,
+    LayerNorm,
+    LogSoftmax,
+    Pad,
+    Pick,
+    Reshape,
+    RMSNorm,
+    Slice,
+    Softmax,
+    Split,
+    Term,
+    Transpose,
+    Where,
+)
+from eqsat.rules import Head, any_of, each, rule, same_type, variables
+
+from .common import (
+    EXPLORE,
+    Perm,
+    a,
+    affine,
+    axis,
+    axis_after,
+    b,
+    blocks,
+    c,
+    compose,
+    f,
+    g,
+    inverse,
+    last_two_swapped,
+    moves_only_ones,
+    operands_reshaped,
+    operands_transposed,
+    p,
+    permuted,
+    q,
+    reshaped,
+    s,
+    t,
+    transposed,
+    x,
+    y,
+)
+
+softmax = any_of("softmax", (Softmax, LogSoftmax))
+reduce = any_of("reduce", REDUCTIONS)
+index, sizes, windows, pads, mode, value, count, epsilon = variables(
+    "index sizes windows pads mode value count epsilon"
+)
+
+
+def reshape_first(x: Term, p: Perm, s: Shape) -> Term:
+    """Possible where the axes that the reshape merges were neighbours before the transpose."""
+    runs = []
+    for before, after in blocks(permuted(x.shape, p), s):
+        sources = [p[axis] for axis in before]
+        if sources != [axis for axis in range(sources[0], sources[-1] + 1) if x.shape[axis] != 1]:
+            raise Mismatch("the merged axes were not neighbours")
+        runs.append((sources[0], after))
+    order = [axis for _, after in sorted(runs) for axis in after]
+    for axis in (axis for axis, dim in enumerate(s) if dim == 1):
+        order.insert(axis, axis)
+    return transposed(reshaped(x, permuted(s, tuple(order))), inverse(tuple(order)))
+
+
+def reduce_first(reduce: Head, x: Term, p: Perm) -> Term:
+    axes, keep = reduce.attrs
+    kept = [source for axis, source in enumerate(p) if keep or axis not in axes]
+    return transposed(reduce.op(x, tuple(sorted(p[axis] for axis in axes)), keep), tuple(map(sorted(kept).index, kept)))
+
+
+def reshape_before_split(x: Term, axis: int, sizes: tuple[int, ...], index: int, s: Shape) -> Term | None:
+    first, *rest = axis_after(replaced(x.shape, axis, sizes[index]), s, axis)
+    inner = dims.product(s[axis] for axis in rest)
+    if not isinstance(inner, int) or any(size % inner for size in sizes):
+        return None
+    whole = reshaped(x, replaced(s, first, sum(sizes) // inner))
+    return Pick(Split(whole, first, tuple(size // inner for size in sizes)), index)
+
+
+def reshape_before_softmax(softmax: Head, x: Term, s: Shape) -> Term | None:
+    after = axis_after(x.shape, s, softmax.attrs[0])
+    return softmax.op(Reshape(x, s), after[0]) if len(after) == 1 else None
+
+
+def reshape_indices(x: Term, y: Term, s: Shape) -> Term | None:
+    row = x.shape[1:]
+    shape = s[: len(s) - len(row)]
+    fits = s[len(shape) :] == row and 0 not in row and dims.product(shape) == dims.product(y.shape)
+    return Gather(x, reshaped(y, shape), 0) if fits else None
+
+
+def keeps_last_axes(x: Term, s: Shape, count: int) -> bool:
+    return s[-count:] == x.shape[-count:]
+
+
+def constant_first(root: Term, affine: Head, x: Term, c: Term) -> Term:
+    return Reshape(affine(x, operands_reshaped([root, c], root.shape, x.shape)[1]), root.shape)
+
+
+RULES = [
+    rule("reshape-to-same", Reshape(x, s), x, when=same_type(x)),
+    rule("merge-reshapes", Reshape(Reshape(x, s), t), Reshape(x, t), any_rank=True),
+    rule("transpose-to-same", Transpose(x, p), x, when=lambda p: list(p) == sorted(p), any_rank=True),
+    rule(
+        "merge-transposes",
+        Transpose(Transpose(x, p), q),
+        lambda x, p, q: Transpose(x, compose(p, q)),
+        any_rank=True,
+        says="Transpose(x, p then q)",
+    ),
+    rule(
+        "transpose-of-ones",
+        Transpose(x, p),
+        lambda root, x: reshaped(x, root.shape),
+        when=lambda x, p: moves_only_ones(x.shape, p),
+        says="Reshape(x)",
+    ),
+    rule(
+        "reshape-before-transpose",
+        Reshape(Transpose(x, p), s),
+        reshape_first,
+        stage=EXPLORE,
+        says="Transpose(Reshape(x))",
+    ),
+    rule(
+        "factor-last-swap",
+        a @ Transpose(x, p),
+        lambda a, x, p: a @ Transpose(transposed(x, (*p[:-2], p[-1], p[-2])), last_two_swapped(len(p))),
+        when=lambda p: len(p) > 2 and p[-2] == len(p) - 1,
+        stage=EXPLORE,
+        says="a @ Transpose(Transpose(x), the last two axes)",
+    ),
+    rule("transpose-before-unary", Transpose(f(x), p), f(Transpose(x, p)), stage=EXPLORE),
+    rule(
+        "transpose-before-binary",
+        Transpose(g(a, b), p),
+        lambda g, a, b, p: g(*operands_transposed([a, b], p)),
+        stage=EXPLORE,
+        says="g(Transpose(a, p), Transpose(b, p))",
+    ),
+    rule(
+        "transpose-before-where",
+        Transpose(Where(x, a, b), p),
+        lambda x, a, b, p: Where(*operands_transposed([x, a, b], p)),
+        stage=EXPLORE,
+        says="Where of the transposed operands",
+    ),
+    rule("transpose-after-unary", f(Transpose(x, p)), Transpose(f(x), p), stage=EXPLORE),
+    rule("transpose-after-binary", g(Transpose(a, p), Transpose(b, p)), Transpose(g(a, b), p), stage=EXPLORE),
+    rule(
+        "transpose-after-constant",
+        affine(Transpose(x, p), c),
+        lambda root, affine, x, p, c: Transpose(affine(x, operands_transposed([root, c], inverse(p))[1]), p),
+        when=lambda root, x, p: root.shape == permuted(x.shape, p),
+        stage=EXPLORE,
+        says="Transpose(affine(x, c laid out anew), p)",
+    ),
+    rule(
+        "transpose-before-softmax",
+        Transpose(softmax(x), p),
+        lambda softmax, x, p: softmax.op(Transpose(x, p), p.index(softmax.attrs[0])),
+        stage=EXPLORE,
+        says="softmax(Transpose(x, p)) along the moved axis",
+    ),
+    rule(
+        "transpose-before-reduce",
+        Transpose(reduce(x), p),
+        lambda reduce, x, p: reduce.op(Transpose(x, p), tuple(sorted(map(p.index, reduce.attrs[0]))), True),
+        when=lambda reduce: reduce.attrs[1],
+        stage=EXPLORE,
+        says="reduce(Transpose(x, p)) over the moved axes",
+    ),
+    rule("transpose-after-reduce", reduce(Transpose(x, p)), reduce_first, stage=EXPLORE, says="Transpose(reduce(x))"),
+    rule(
+        "transpose-before-concat",
+        Transpose(Concat(each(x), axis), p),
+        lambda x, axis, p: Concat([transposed(part, p) for part in x], p.index(axis)),
+        stage=EXPLORE,
+        says="Concat(each(Transpose(x, p)))",
+    ),
+    rule(
+        "transpose-after-concat",
+        Concat(each(Transpose(x, p), same=[p]), axis),
+        lambda x, axis, p: Transpose(Concat(x, p[axis]), p),
+        stage=EXPLORE,
+        says="Transpose(Concat(each(x)), p)",
+    ),
+    rule(
+        "transpose-before-split",
+        Transpose(Pick(Split(x, axis, sizes), index), p),
+        lambda x, axis, sizes, index, p: Pick(Split(Transpose(x, p), p.index(axis), sizes), index),
+        stage=EXPLORE,
+        says="Split(Transpose(x, p)).index",
+    ),
+    rule(
+        "transpose-before-slice",
+        Transpose(Slice(x, windows), p),
+        lambda x, windows, p: Slice(Transpose(x, p), permuted(windows, p)),
+        stage=EXPLORE,
+        says="Slice(Transpose(x, p))",
+    ),
+    rule(
+        "transpose-before-pad",
+        Transpose(Pad(x, pads, mode, value), p),
+        lambda x, pads, mode, value, p: Pad(Transpose(x, p), permuted(pads, p), mode, value),
+        stage=EXPLORE,
+        says="Pad(Transpose(x, p))",
+    ),
+    rule("reshape-before-unary", Reshape(f(x), s), f(Reshape(x, s)), stage=EXPLORE),
+    rule(
+        "reshape-before-binary",
+        Reshape(g(a, b), s),
+        lambda g, a, b, s: g(*operands_reshaped([a, b], g(a, b).shape, s)),
+        stage=EXPLORE,
+        says="g(Reshape(a, s), Reshape(b, s))",
+    ),
+    rule(
+        "reshape-after-binary",
+        g(Reshape(a, s), Reshape(b, s)),
+        Reshape(g(a, b), s),
+        when=lambda a, b: a.shape == b.shape,
+        stage=EXPLORE,
+    ),
+    rule(
+        "reshape-after-constant",
+        affine(Reshape(x, s), c),
+        constant_first,
+        when=lambda root, s: root.shape == s,
+        stage=EXPLORE,
+        says="Reshape(affine(x, c laid out anew), s)",
+    ),
+    rule(
+        "reshape-before-softmax",
+        Reshape(softmax(x), s),
+        reshape_before_softmax,
+        stage=EXPLORE,
+        says="softmax(Reshape(x, s)) along the same axis",
+    ),
+    rule(
+        "reshape-before-layer-norm",
+        Reshape(LayerNorm(x, a, b, count, epsilon), s),
+        LayerNorm(Reshape(x, s), a, b, count, epsilon),
+        when=keeps_last_axes,
+        stage=EXPLORE,
+    ),
+    rule(
+        "reshape-before-rms-norm",
+        Reshape(RMSNorm(x, a, count, epsilon), s),
+        RMSNorm(Reshape(x, s), a, count, epsilon),
+        when=keeps_last_axes,
+        stage=EXPLORE,
+    ),
+    rule(
+        "reshape-before-split",
+        Reshape(Pick(Split(x, axis, sizes), index), s),
+        reshape_before_split,
+        stage=EXPLORE,
+        says="Split(Reshape(x)).index",
+    ),
+    rule(
+        "reshape-indices", Reshape(Gather(x, y, 0), s), reshape_indices, stage=EXPLORE, says="Gather(x, Reshape(y), 0)"
+    ),
+]

@@ -1,0 +1,42 @@
+"""Reductions that merge, vanish or take a reshape in."""
+
+from eqsat.graph import Shape
+from eqsat.ops import ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Reshape, Term
+from eqsat.rules import ROUNDING, Head, any_of, rule
+
+from .common import reshaped, s, x
+from .layout import reduce
+
+outer = any_of("outer", (ReduceSum, ReduceProd, ReduceMean, ReduceMax, ReduceMin))
+
+
+def reduced_once(root: Term, outer: Head, reduce: Head, x: Term) -> Term:
+    inner_axes, kept = reduce.attrs
+    left = [axis for axis in range(x.rank) if kept or axis not in inner_axes]
+    axes = tuple(sorted({*inner_axes, *(left[axis] for axis in outer.attrs[0])}))
+    return reshaped(reduce.op(x, axes, kept), root.shape)
+
+
+def with_other_keepdims(reduce: Head, x: Term, s: Shape) -> Term | None:
+    other = reduce.op(x, reduce.attrs[0], not reduce.attrs[1])
+    return other if other.shape == s else None
+
+
+RULES = [
+    rule(
+        "reduce-ones",
+        reduce(x),
+        lambda root, x: reshaped(x, root.shape),
+        when=lambda reduce, x: all(x.shape[axis] == 1 for axis in reduce.attrs[0]),
+        says="Reshape(x)",
+    ),
+    rule(
+        "merge-reductions",
+        outer(reduce(x)),
+        reduced_once,
+        when=lambda outer, reduce, x: outer.op is reduce.op and (x.dtype.kind == "f" or outer.op is not ReduceMean),
+        tags=ROUNDING,
+        says="reduce(x) over the axes of both",
+    ),
+    rule("keep-dims", Reshape(reduce(x), s), with_other_keepdims, says="reduce(x) with the other keepdims"),
+]

@@ -1,0 +1,97 @@
+"""Tensors of dimensions: equal contents are one value, and there are several ways to compute one."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from eqsat.graph import Dim, Shape, Sym, dims
+from eqsat.graph.types import INT64
+from eqsat.ops import Concat, Dims, Gather, Max, Min, Range, Reshape, ShapeOf, Term, const
+from eqsat.rules import Kind, rule, variable
+
+from .common import k, p, q, s, t
+
+Holder = Callable[[Dim], tuple[Term, int] | None]
+
+contents = variable("contents")
+known = variable(
+    "known",
+    Kind(
+        "an int64 tensor of known dimensions",
+        None,
+        lambda op, _, facts: (
+            bool(facts.contents)
+            and facts.dtype == INT64
+            and op is not Dims
+            and not facts.value
+            and facts.elements is not None
+        ),
+    ),
+)
+
+
+def tensor(items: Shape, shape: Shape) -> Term:
+    return Reshape(const(items, INT64), shape) if dims.is_static(items) else Dims(items, shape)
+
+
+def read_off(contents: Shape, s: Shape, holder: Holder) -> Iterator[Term]:
+    """From the shape of a value that has all of them."""
+    found = (holder(dim) for dim in contents if isinstance(dim, Sym))
+    for value in {held[0].attrs: held[0] for held in found if held}.values():
+        if all(dim in value.shape for dim in contents):
+            whole = ShapeOf(value, 0, value.rank)
+            yield Gather(whole, Reshape(const([value.shape.index(dim) for dim in contents], INT64), s), 0)
+            for start in range(value.rank) if len(s) == 1 else ():
+                if value.shape[start : start + len(contents)] == contents:
+                    yield ShapeOf(value, start, start + len(contents))
+
+
+def joined(contents: Shape, s: Shape, holder: Holder) -> Iterator[Term]:
+    """From shorter ones."""
+    if len(s) > 1 or (len(contents) == 1 and not s):
+        yield Reshape(Dims(contents, (len(contents),)), s)
+    elif len(contents) == 1:
+        yield Reshape(Dims(contents, ()), s)
+    else:
+
+        def source(dim: Dim) -> object:
+            return None if isinstance(dim, int) else held[0].attrs if (held := holder(dim)) else dim
+
+        for key in (source, lambda dim: None if isinstance(dim, int) else object()):
+            if len(runs := [tuple(run) for _, run in itertools.groupby(contents, key)]) > 1:
+                yield Concat([tensor(run, (len(run),)) for run in runs], 0)
+
+
+def calculated(contents: Shape, s: Shape) -> Term | None:
+    """One dimension, from those in its formula."""
+    if len(contents) > 1 or len(s) > 1 or not isinstance(dim := contents[0], Sym):
+        return None
+
+    def of(part: Dim) -> Term:
+        return tensor((part,), s)
+
+    (atoms, factor), *rest = dim.terms
+    if rest:
+        return of(dims.from_terms(rest)) + of(dims.from_terms([(atoms, factor)]))
+    if factor != 1:
+        return of(dims.from_terms([(atoms, 1)])) * factor
+    if len(atoms) > 1:
+        return of(dims.from_terms([(atoms[:1], 1)])) * of(dims.from_terms([(atoms[1:], 1)]))
+    kind, args = atoms[0].kind, atoms[0].args
+    if kind == "floordiv" and dims.never_negative(args[0]) and dims.span(args[1])[0] > 0:
+        return of(args[0]) / of(args[1])
+    return {"min": Min, "max": Max}[kind](*map(of, args)) if kind in ("min", "max") else None
+
+
+RULES = [
+    rule("known-dims", known, lambda root: Dims(root.facts.elements, root.shape), says="those dimensions"),
+    rule("read-dims", Dims(contents, s), read_off, says="part of the shape of a value that has them"),
+    rule("join-dims", Dims(contents, s), joined, says="a concatenation of shorter runs"),
+    rule("calculate-dim", Dims(contents, s), calculated, says="its formula"),
+    rule(
+        "shift-range",
+        Range(p, q, s, t) + k,
+        lambda p, q, s, t, k: Range(p + int(k.bounds.low), q + int(k.bounds.low), s, t),
+        when=lambda k, t: t == INT64 and k.rank <= 1 and abs(k.bounds.low) < 2**31,
+        says="Range(p + k, q + k, s, t)",
+    ),
+]
