@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from eqsat import interface
@@ -47,7 +46,7 @@ class Result:
 
     def save(self, path: PathLike) -> None:
         """Writes the result atomically. `path` may be the input's own."""
-        self.graph.format.save(self.graph, Path(path))
+        self.graph.save(path)
 
     def __repr__(self) -> str:
         return repr(self.report)
@@ -136,7 +135,7 @@ def optimize(
 def selected_rules(rules: Rule | Iterable[Rule] | None, skip: Selection, exact: bool, conservative: bool) -> RuleSet:
     from eqsat.rewrites import CONSERVATIVE, LIBRARY
 
-    chosen = (LIBRARY if rules is None else RuleSet(rules)) - skip
+    chosen: RuleSet = (LIBRARY if rules is None else RuleSet(rules)) - skip
     if conservative:
         chosen -= LIBRARY - CONSERVATIVE
     return chosen - (FINITE | ROUNDING) if exact else chosen
@@ -169,7 +168,7 @@ def _about(model: Any) -> Iterator[None]:
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """An e-graph is many small objects that all stay alive; looking for garbage among them takes a third of the time."""
+    """An e-graph is many small objects that all stay alive, so looking for garbage among them is time lost."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -39,7 +39,7 @@ class Plan:
     sizes: Sizes
     extractor: Extractor
     target: Format
-    budget: Budget = Budget()
+    budget: Budget = field(default_factory=Budget)
     deadline: float | None = None  # by time.monotonic
     protected: Collection[str] = ()
     banned: frozenset[Hashable] = frozenset()
@@ -105,7 +105,7 @@ def saturation(market: Market, start: Choice | None, plan: Plan) -> tuple[Choice
     egraph = market.lowered.egraph
     setting = Setting(plan.budget, plan.deadline, plan.banned, market.needs, plan.observe)
     stages = sorted({rule.stage for rule in plan.rules}) or [Stage.SIMPLIFY]
-    choice, stops = start, []
+    choice, stops = start, list[str]()
     for stage in stages:
         for _ in range(MAX_PASSES):
             if stops and choice:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eqsat.graph import Shape, dims
+from eqsat.graph import dims
 from eqsat.graph.types import FLOAT16, FLOAT32, FLOATS, aligned
 from eqsat.ops import Attention, Concat, Gather, Max, Reshape, Rotary, Slice, Softmax, Term, Transpose
-from eqsat.ops.layout import END, WHOLE
+from eqsat.ops.layout import END, WHOLE, Window
 from eqsat.ops.op import concrete
 from eqsat.rules import ROUNDING, Head, each, rule, same_type, variables, widened
 
@@ -87,7 +87,7 @@ def packed(x: Term) -> Term:
     return Reshape(Transpose(x, HEADS_FIRST), (x.shape[0], x.shape[2], x.shape[1] * x.shape[3]))
 
 
-def rotary(x: Term, cos: Term, sin: Term, s: Shape, t: Shape) -> Term | None:
+def rotary(x: Term, cos: Term, sin: Term, s: tuple[Window, ...], t: tuple[Window, ...]) -> Term | None:
     if x.rank != 4 or not isinstance(width := x.shape[3], int) or width % 2 or not isinstance(x.shape[1], int):
         return None
     half = width // 2

@@ -17,7 +17,6 @@ from eqsat.ops import (
     Conv,
     ConvTranspose,
     MaxPool,
-    Op,
     Pad,
     Pick,
     ReduceSum,
@@ -36,10 +35,6 @@ conv = any_of("conv", (Conv, ConvTranspose))
 biased = any_of("biased", (BiasedConv, BiasedConvTranspose))
 sliding, other, groups, kernel, counts = variables("sliding other groups kernel counts")
 mean, variance = variables("mean variance", CONSTANT)
-
-
-def expanded(op: Op, operands: Sequence[Term], attrs: Sequence[Any]) -> Term | None:
-    return op.expansion(*operands, *attrs) if op.expansion else None
 
 
 def fits(root: Term, conv: Head, x: Term, w: Term) -> bool:
@@ -140,7 +135,7 @@ RULES = [
     rule(
         "expand-batch-norm",
         BatchNorm(x, c, d, mean, variance, epsilon),
-        lambda x, c, d, mean, variance, epsilon: expanded(BatchNorm, [x, c, d, mean, variance], [epsilon]),
+        lambda x, c, d, mean, variance, epsilon: BatchNorm.expanded([x, c, d, mean, variance], (epsilon,)),
         tags=ROUNDING,
         stage=EXPLORE,
         says="x * a scale + a shift",
@@ -158,7 +153,7 @@ RULES = [
     rule(
         "expand-bias",
         biased(x, y, b),
-        lambda biased, x, y, b: expanded(biased.op, [x, y, b], biased.attrs),
+        lambda biased, x, y, b: biased.op.expanded([x, y, b], biased.attrs),
         tags=ROUNDING,
         stage=EXPLORE,
         says="conv(x, y) + b",

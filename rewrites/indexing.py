@@ -52,7 +52,7 @@ def merged(inner: Window, outer: Window, length: Dim) -> Window:
 def slice_of_concat(x: Sequence[Term], axis: int, windows: Windows) -> Term | None:
     """The slice takes whole operands, or lies within one."""
     rest, (start, stop, step) = replaced(windows, axis, WHOLE), windows[axis]
-    edges = list(itertools.accumulate((part.shape[axis] for part in x), initial=0))  # type: ignore[arg-type]
+    edges = list(itertools.accumulate((part.shape[axis] for part in x), initial=0))
     stop = edges[-1] if stop == END else stop
     if step != 1 or windows[axis] == WHOLE:
         return None
@@ -144,7 +144,7 @@ def before_split(
     c: Sequence[Term],
 ) -> Iterator[tuple[Term, Term]]:
     """One constant for the whole, neutral where a part has none."""
-    split, chosen = Split(x, axis, sizes), {}
+    split, chosen = Split(x, axis, sizes), dict[int, tuple[Term, Term]]()
     for part, i, constant in zip(root, index, c):
         others = replaced(aligned(constant.shape, x.rank), axis, 1)
         if part.shape == Pick(split, i).shape and set(others) == {1} and sizes[i]:

@@ -189,7 +189,7 @@ RULES = [
     rule(
         "expand-gemm",
         Gemm(each(x), flip_a, flip_b),
-        lambda x, flip_a, flip_b: Gemm.apply(Gemm.expansion, x, (flip_a, flip_b)),
+        lambda x, flip_a, flip_b: Gemm.expanded(x, (flip_a, flip_b)),
         tags=ROUNDING,
         stage=EXPLORE,
         says="a @ b + c",

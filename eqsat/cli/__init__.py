@@ -1,25 +1,31 @@
 """The `eqsat` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import importlib
 import os
 import signal
 import sys
 
 import click
 
-from eqsat.cli.extract import extract
-from eqsat.cli.optimize import optimize
-from eqsat.cli.rules import rules
 from eqsat.errors import EqsatError
 
+COMMANDS = ("optimize", "compare", "explain", "show", "edit", "strip", "restore", "rules", "extract")
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+class _Commands(click.Group):
+    """Each command is the function of its name in the module of its name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(importlib.import_module(f"eqsat.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="eqsat")
 def eqsat() -> None:
     """An equality-saturation optimizer for neural-network graphs."""
-
-
-for command in (optimize, extract, rules):
-    eqsat.add_command(command)
 
 
 def main() -> None:

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
 
 PREAMBLE = """# Rules
 
-`eqsat rules --markdown` writes this page. Each rule has guards that its equation leaves out; its family's file in `rewrites/` has them.
-`c`, `d`, `v` and `w` are constants and `k` is a constant of one element; `f` is any elementwise operator of one operand, `g` of two,
-and `affine` is `+` or `*`. `--exact` switches off the [tagged](correctness.md#floating-point) rules, and `--skip` any rule or family.
+`eqsat rules --markdown` writes this page. An equation leaves out the rule's guards, which stand in its family's file
+in `rewrites/`. `c`, `d`, `v` and `w` are constants and `k` is a constant of one element. `f` is any elementwise operator
+of one operand, `g` any of two, and `affine` is `+` or `*`. `--exact` switches off the
+[tagged](correctness.md#floating-point) rules, and `--skip` any rule or family.
 """
 
 

@@ -89,7 +89,8 @@ def problem_of(market: Market, offers: Sequence[Offer], start: Choice | None) ->
     children = [tuple([number(operand) for operand in offer.operands]) for offer in offers]
     forbidden = 2 * math.fsum(offer.cost for offer in offers if offer.cost < math.inf) + 1
     index = {offer: i for i, offer in enumerate(offers)}
-    first = start and {classes[index[o]]: index[o] for o in _reached(market, _by_class(market, start.offers))}
+    reached = _reached(market, _by_class(market, start.offers)) if start else ()
+    first = {classes[index[offer]]: index[offer] for offer in reached} or None
     costs = [min(offer.cost, forbidden) for offer in offers]
     return Problem(classes, children, costs, [number(root) for root in market.lowered.roots], first), numbers
 

@@ -1,6 +1,6 @@
 """The e-graph in egglog, which finds the matches and closes the classes under congruence.
 
-Only integers cross over, in files of rows: that is the fastest way in and out, and no name from a model reaches a program.
+Only integers cross over, in files of rows. That is the fastest way in and out, and keeps a model's names out of it.
 Tables and rules are declared when the first node that concerns them arrives.
 """
 
@@ -150,7 +150,7 @@ class Matcher:
         return self._selectors[op, arity]
 
     def _nodes_of(self, arity: int) -> str:
-        """The relation that takes nodes of this arity. `C` closes them under congruence, and `first` finds the copies."""
+        """The relation that takes nodes of this arity. `C` closes them under congruence; `first` finds copies."""
         name = f"node{arity}"
         if name not in self._declared:
             self._declared.add(name)

@@ -56,8 +56,8 @@ def spelled(term: Term, target: Format, scope: Scope) -> Steps | None:
                 return piece
             if spelling := target.spell(piece, scope):
                 pieces[part], steps[piece] = piece, spelling
-            elif Trait.FUSED in part.op.traits and part.op.expansion:
-                if (written_out := visit(part.op.apply(part.op.expansion, piece.args, part.attrs))) is None:
+            elif Trait.FUSED in part.op.traits:
+                if (written_out := visit(part.op.expanded(piece.args, part.attrs))) is None:
                     return None
                 pieces[part] = written_out
             else:

@@ -147,7 +147,7 @@ class _Saturation:
         # Simplifying comes first, and within a stage the rules take turns, so that none starves the others.
         turns: Counter[Rule] = Counter()
         ranked = []
-        for rule, match in matches:
+        for rule, _ in matches:
             turns[rule] += 1
             ranked.append((rule.stage, turns[rule] if rule.stage > Stage.SIMPLIFY else 0))
         for index in sorted(range(len(matches)), key=ranked.__getitem__):
@@ -211,9 +211,9 @@ def is_allowed(
     egraph: EGraph, rule: Rule, bindings: Bindings, equalities: list[tuple[Term, Term]], banned: Collection[Hashable]
 ) -> bool:
     """Whether what a rule assumes beyond its guards holds here."""
-    if Tag.ROUNDING in rule.tags and egraph.brittle:
-        if any(egraph.find(root.attrs[0]) in egraph.brittle for root in terms_in({"root": bindings["root"]})):
-            return False
+    roots = bindings["root"] if rule.shared else [bindings["root"]]
+    if Tag.ROUNDING in rule.tags and any(egraph.find(root.attrs[0]) in egraph.brittle for root in roots):
+        return False
     if Tag.FINITE in rule.tags:
         values = terms_in({name: value for name, value in bindings.items() if name != "root"})
         if not all(egraph.is_finite(egraph.add(term)) for term in values):

@@ -25,10 +25,15 @@ class Reader:
 
 # In the order in which they are tried. Protobuf has no magic number, so ONNX comes last and takes the rest.
 READERS = {
+    "debugprint": Reader("eqsat.formats.debugprint", re.compile(rb"\A[^\x00-\x08]*?\[(id |@)[A-Z0-9]+\]").match),
     "onnx": Reader("eqsat.formats.onnx", lambda head: True),
 }
-# For the package that defines a framework's own objects, the module and the function that make a Graph of one.
-LIVE = {"onnx": ("eqsat.formats.onnx", "from_proto")}
+# The classes of frameworks' own objects, each with the module and the function that make a Graph of one.
+LIVE = {
+    "ModelProto": ("eqsat.formats.onnx", "from_proto"),
+    "Variable": ("eqsat.formats.pytensor", "from_pytensor"),
+    "FunctionGraph": ("eqsat.formats.pytensor", "from_pytensor"),
+}
 # Files that people mistake for models.
 IMPOSTORS = {
     rb"\Z": "is empty",
@@ -43,11 +48,12 @@ def load(model: Any, format: str | None = None) -> Graph:
         return model
     if isinstance(model, str) or hasattr(model, "__fspath__"):
         return _read(Path(model), format)
-    if type(model).__name__ == "ModelProto":
-        module, function = LIVE["onnx"]
+    first = model[0] if isinstance(model, list | tuple) and model else model
+    if kind := next((base.__name__ for base in type(first).__mro__ if base.__name__ in LIVE), None):
+        module, function = LIVE[kind]
         graph: Graph = getattr(importlib.import_module(module), function)(model)
         return graph
-    raise EqsatError(f"a model is a path, an onnx.ModelProto or an eqsat.Graph, not {type(model).__name__}")
+    raise EqsatError(f"a model is a path, a framework's own object or an eqsat.Graph, not {type(model).__name__}")
 
 
 def _read(path: Path, format: str | None) -> Graph:

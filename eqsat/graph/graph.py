@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eqsat.errors import EqsatError, printable
+from eqsat.files import PathLike
 from eqsat.graph.constants import Constant
 from eqsat.graph.types import TensorType
 
@@ -57,6 +59,8 @@ class Graph:
     nodes: tuple[Node, ...]
     constants: Mapping[str, Constant] = field(default_factory=dict)
     defaults: Mapping[str, Constant] = field(default_factory=dict)  # of inputs that the caller may leave out
+    # The inputs that stand for weights without a value, each with what it would be: "constant" or "default".
+    missing: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, TensorType] = field(default_factory=dict)  # inferred, for a format that can note them
     source: Any = None  # the format's own record of what else belongs to this graph
 
@@ -71,6 +75,10 @@ class Graph:
         defined = {"", *self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
         read = (*(name for node in self.nodes for name in node.reads), *self.outputs)
         return tuple(dict.fromkeys(name for name in read if name not in defined))
+
+    def save(self, path: PathLike) -> None:
+        """Writes the graph in its format, atomically."""
+        self.format.save(self, Path(path))
 
     def walk(self) -> Iterator[Graph]:
         """This graph and every body inside it."""
@@ -96,6 +104,7 @@ class Graph:
             nodes=tuple(node.renamed(names) for node in self.nodes),
             constants={names.get(name, name): value for name, value in self.constants.items()},
             defaults={names.get(name, name): value for name, value in self.defaults.items()},
+            missing={names.get(name, name): role for name, role in self.missing.items()},
             types={names.get(name, name): type for name, type in self.types.items()},
         )
 

@@ -15,9 +15,13 @@ DType = np.dtype[Any]
 
 # The element type of whatever is not known to be a tensor: sequences, maps, results of unknown operators.
 UNKNOWN: DType = np.dtype("V1")
-BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
-FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
-INTEGERS = frozenset(np.dtype(f"{kind}{width}") for kind in "iu" for width in (1, 2, 4, 8))
+BOOL: DType = np.dtype(np.bool)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+INTEGERS: frozenset[DType] = frozenset(np.dtype(f"{kind}{width}") for kind in "iu" for width in (1, 2, 4, 8))
 FLOATS = frozenset({FLOAT16, FLOAT32, FLOAT64})
 # The element types whose arithmetic we model. Tensors of any other are only moved.
 NUMBERS = FLOATS | INTEGERS | {BOOL}

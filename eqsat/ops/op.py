@@ -108,6 +108,12 @@ class Op:
     def apply(self, function: Callable[..., Any], operands: Sequence[Any], attrs: Attrs) -> Any:
         return function(list(operands), *attrs) if self.arity is None else function(*operands, *attrs)
 
+    def expanded(self, operands: Sequence[Term], attrs: Attrs) -> Term:
+        if self.expansion is None:
+            raise Mismatch(f"{self.name} has no expansion")
+        term: Term = self.apply(self.expansion, operands, attrs)
+        return term
+
     def run(self, arrays: Sequence[Array], attrs: Attrs) -> Any:
         if self.kernel is None:
             raise Mismatch(f"{self.name} has no kernel")

@@ -89,7 +89,7 @@ def any_of(name: str, ops: Iterable[Op]) -> AnyOf:
 
 
 def each(pattern: Term, same: Iterable[Term | AnyOf] = ()) -> Term:
-    """All the operands of a Concat. A variable inside is a tuple, an item an operand, unless it is the `same` in all."""
+    """All the operands of a Concat. A variable inside is bound to a tuple, unless it is the `same` in all."""
     return Term(Each, tuple(v.name if isinstance(v, AnyOf) else v.attrs[0] for v in same), (pattern,))
 
 

@@ -52,8 +52,8 @@ def verify(
         tolerance = HALF_TOLERANCE if FLOAT16 in dtypes else TOLERANCE
     try:
         runtime, runs, repeatable = _reference(before, feeds)
-    except _Unverifiable as reason:
-        return Verification("not verified", str(reason))
+    except _Unverifiable as error:
+        return Verification("not verified", str(error))
     try:
         runtime, run = after.format.runner(after)
         results = [run(inputs) for inputs, _ in runs]

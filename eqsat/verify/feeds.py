@@ -49,10 +49,8 @@ def _fitted(feeds: Mapping[str, Any], graph: Graph) -> Feeds:
             fitted[name] = feeds[name]
         elif name in feeds:
             array = np.asarray(feeds[name])
-            convertible = (
-                np.can_cast(array.dtype, type.dtype, "same_kind")
-                or (type.dtype in INTEGERS | {BOOL}
-                and array.dtype.kind in "iub")
+            convertible = np.can_cast(array.dtype, type.dtype, "same_kind") or (
+                type.dtype in INTEGERS | {BOOL} and array.dtype.kind in "iub"
             )
             if not convertible or type.conflicts_with(TensorType(type.dtype, array.shape)):
                 raise EqsatError(printable(f"the feed '{name}' is {TensorType(array.dtype, array.shape)}, not {type}"))

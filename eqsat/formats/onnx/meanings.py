@@ -117,7 +117,7 @@ def _fits_schema(node: Node, opset: int) -> bool:
         return False
     declared = schema.attributes if node.attrs else {}
     for name, value in node.attrs.items():
-        kind = declared[name].type.name if name in declared else ""
+        kind = str(declared[name].type).rpartition(".")[2] if name in declared else ""
         if kind == "INTS":
             if not isinstance(value, tuple) or not all(isinstance(item, int) for item in value):
                 return False
@@ -127,11 +127,10 @@ def _fits_schema(node: Node, opset: int) -> bool:
 
 
 # Operators that have the same name and operands here as in the core, and no attribute.
-PLAIN: dict[str, Op] = {
-    name: getattr(ops, name)
-    for name in ["Abs", "Add", "And", "Atan", "Ceil", "Cos", "Div", "Equal", "Erf", "Exp", "Floor", "HardSwish", "IsNaN", "Less", "LessOrEqual", "Log", "MatMul", "Mul", "Neg", "Not", "Or", "Pow", "Reciprocal", "Relu", "Round", "Sigmoid", "Sign", "Sin", "Softplus", "Softsign", "Sqrt", "Sub", "Tanh", "Where", "Xor"]
-}
-means(" ".join(PLAIN))(lambda n: PLAIN[n.node.op](*n.all))
+_PLAIN = """Abs Add And Atan Ceil Cos Div Equal Erf Exp Floor HardSwish IsNaN Less LessOrEqual Log MatMul Mul Neg Not Or
+Pow Reciprocal Relu Round Sigmoid Sign Sin Softplus Softsign Sqrt Sub Tanh Where Xor"""
+PLAIN: dict[str, Op] = {name: getattr(ops, name) for name in _PLAIN.split()}
+means(_PLAIN)(lambda n: PLAIN[n.node.op](*n.all))
 means("Identity", any_dtype=True)(lambda n: ops.Identity(n[0]))
 means("Greater")(lambda n: ops.Less(n[1], n[0]))
 means("GreaterOrEqual")(lambda n: ops.LessOrEqual(n[1], n[0]))
@@ -152,7 +151,8 @@ def _gelu(n: Read) -> Term | None:
 
 @means("Sum Min Max")
 def _variadic(n: Read) -> Term | None:
-    op, (result, *rest) = ops.Add if n.node.op == "Sum" else getattr(ops, n.node.op), n.all
+    op: Op = ops.Add if n.node.op == "Sum" else getattr(ops, n.node.op)
+    result, *rest = n.all
     if len(rest) > 8:
         return None
     for operand in rest:
@@ -249,7 +249,7 @@ def factors(dim: Dim) -> frozenset[Dim]:
 
 
 def _may_copy_another_size(old: Shape, new: Shape, scope: Scope) -> bool:
-    """A computed size that comes to 0 copies the operand's size at its place. Can a Reshape run, and differ for that?"""
+    """A computed size that comes to 0 copies the operand's size at its place. Can that run, and change the shape?"""
     causes_old, causes_new = ([factors(dim) - scope.nonzero for dim in shape] for shape in (old, new))
     if all(causes <= causes_old[i] for i, causes in enumerate(causes_new[: len(old)])):
         return False

@@ -36,9 +36,10 @@ RANDOM = {
     "RandomUniformLike",
 }
 # Operators that we fold with ONNX's reference kernels, because those agree with the runtimes.
-FOLDED = set(
-    ["Acos", "Acosh", "ArgMax", "ArgMin", "Asin", "Asinh", "Atanh", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Cosh", "CumSum", "DepthToSpace", "Einsum", "EyeLike", "GatherND", "IsInf", "NonZero", "PRelu", "Range", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ScatterElements", "ScatterND", "Sinh", "SpaceToDepth", "Tan", "Trilu"]
-)
+_FOLDED = """Acos Acosh ArgMax ArgMin Asin Asinh Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cosh CumSum
+DepthToSpace Einsum EyeLike GatherND IsInf NonZero PRelu Range ReduceL1 ReduceL2 ReduceSumSquare ScatterElements
+ScatterND Sinh SpaceToDepth Tan Trilu"""
+FOLDED = frozenset(_FOLDED.split())
 MAX_FOLDED_BYTES = 64 << 20
 
 

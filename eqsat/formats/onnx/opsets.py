@@ -18,8 +18,16 @@ from eqsat.ops.op import Facts
 
 # Opsets at which an operator came to compute something else from the same node, beyond what its schema shows.
 CHANGED = {
-    "Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "Resize": 11, "Scan": 9, "RoiAlign": 16, "GridSample": 20, "DFT": 20, "GroupNormalization": 21,
-}  # fmt: skip
+    "Softmax": 13,
+    "LogSoftmax": 13,
+    "Hardmax": 13,
+    "Resize": 11,
+    "Scan": 9,
+    "RoiAlign": 16,
+    "GridSample": 20,
+    "DFT": 20,
+    "GroupNormalization": 21,
+}
 # Attributes that became inputs, where the input has another name.
 RENAMED = {"value": "constant_value", "k": "K"}
 
@@ -27,10 +35,8 @@ RENAMED = {"value": "constant_value", "k": "K"}
 def with_opset(graph: Graph, opset: int) -> Graph:
     old = graph.format
     assert isinstance(old, Onnx)
-    if not old.opset <= opset <= onnx.defs.onnx_opset_version():
-        raise EqsatError(
-            f"the opset is {old.opset}, and can be raised to at most {onnx.defs.onnx_opset_version()}, not set to {opset}"
-        )
+    if not old.opset <= opset <= (newest := onnx.defs.onnx_opset_version()):
+        raise EqsatError(f"the opset is {old.opset}, and can only be raised, to {newest} at most")
     shell = ModelProto()
     shell.CopyFrom(old.shell)
     for entry in shell.opset_import:

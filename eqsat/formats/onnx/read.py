@@ -1,8 +1,10 @@
 """From an ONNX file or message to a graph."""
 
 import graphlib
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from eqsat.files import failure, open_input
 from eqsat.formats.onnx import wire
 from eqsat.formats.onnx.format import Onnx
 from eqsat.formats.onnx.tensors import Tensors, declared_type
+from eqsat.formats.onnx.write import STRIPPED, STRIPPED_VERSION
 from eqsat.graph import Constant, Graph, Names, Node
 from eqsat.graph.constants import Blob, constant
 from eqsat.graph.graph import in_execution_order
@@ -52,7 +55,23 @@ def _graph_of(model: ModelProto, tensors: Tensors) -> Graph:
     format = Onnx(_copy_without(model, "graph"), tensors.records)
     graph = _Reader(format, tensors, model).graph(model.graph, {}, 0)
     format.external = tensors.external
-    return graph
+    return replace(graph, missing=_missing(format.shell, graph))
+
+
+def _missing(shell: ModelProto, graph: Graph) -> dict[str, str]:
+    """Takes the note on stripped weights out of the model's metadata."""
+    for index, entry in enumerate(shell.metadata_props):
+        if entry.key == STRIPPED:
+            try:
+                note = json.loads(entry.value)
+                if note["version"] > STRIPPED_VERSION:
+                    raise EqsatError("was stripped by a newer eqsat")
+                missing = {name: str(role) for name, role in note["weights"].items() if name in graph.inputs}
+            except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+                raise EqsatError(f"its metadata entry {STRIPPED} is damaged") from error
+            del shell.metadata_props[index]
+            return missing
+    return {}
 
 
 def _copy_without(message: Any, *left_out: str) -> Any:
@@ -90,7 +109,7 @@ def _inlined(model: ModelProto) -> ModelProto:
     """Local functions are written out, so that each call is optimized with what is known at its place."""
     import onnx.inliner
 
-    bodies = {(f.domain, f.name, f.overload): f.node for f in model.functions}
+    bodies: dict[Any, Any] = {(f.domain, f.name, f.overload): f.node for f in model.functions}
     calls = {
         key: Counter((node.domain, node.op_type, node.overload) for node in _all_nodes(nodes))
         for key, nodes in {**bodies, None: model.graph.node}.items()

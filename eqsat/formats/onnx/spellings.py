@@ -173,9 +173,9 @@ def _pad(target: Target, term: Term, x: Term, pads: Any, mode: str, value: Any) 
 
 @spells(*ops.REDUCTIONS)
 def _reduce(target: Target, term: Term, x: Term, axes: tuple[int, ...], keep: bool) -> Spelling | None:
-    if term.op is ops.ReduceMean and keep and x.rank > 3 and axes == tuple(range(2, x.rank)) and x.dtype == FLOAT32:
-        if all(dims.span(dim)[0] > 0 for dim in x.shape[1:]):
-            return Spelling("GlobalAveragePool", [x])
+    is_pool = term.op is ops.ReduceMean and keep and x.rank > 3 and axes == tuple(range(2, x.rank))
+    if is_pool and x.dtype == FLOAT32 and all(dims.span(dim)[0] > 0 for dim in x.shape[1:]):
+        return Spelling("GlobalAveragePool", [x])
     since = 13 if term.op is ops.ReduceSum else 18
     # Counted from the end where they are the last, which is how runtimes know a normalization.
     if target.opset >= 11 and axes == tuple(range(x.rank - len(axes), x.rank)) and term.op is ops.ReduceMean:
@@ -213,7 +213,8 @@ def _pool(target: Target, term: Term, x: Term, kernel: Any, sliding: Sliding, *c
         return None  # ONNX Runtime refuses that
     if max(sliding.dilations) > 1 and target.opset < (19 if count_pads else 10):
         return None
-    return Spelling(term.op.name, [x], _sliding(kernel, sliding) | {"count_include_pad": int(c) for c in count_pads})
+    counts = {"count_include_pad": int(count_pads[0])} if count_pads else {}
+    return Spelling(term.op.name, [x], _sliding(kernel, sliding) | counts)
 
 
 @spells(ops.LayerNorm, ops.RMSNorm)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import filecmp
 import itertools
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from eqsat.formats.onnx.format import Onnx
 
 MAX_MESSAGE = 2**31 - (64 << 20)  # protobuf's limit, less room for the nodes
+STRIPPED, STRIPPED_VERSION = "eqsat.stripped", 1  # the metadata entry that says which inputs are missing weights
 ALIGNMENT = 4096  # of large tensors in a data file, so that runtimes can map them
 
 # Gives a tensor's message its bytes, or a note of where they are. The flag says whether it is the main graph's.
@@ -35,6 +37,9 @@ def _inline(tensor: TensorProto, value: Constant, is_main: bool) -> None:
 def to_proto(format: Onnx, graph: Graph, place: Place = _inline) -> ModelProto:
     model = ModelProto()
     model.CopyFrom(format.shell)
+    if graph.missing:
+        note = {"version": STRIPPED_VERSION, "weights": dict(graph.missing)}
+        model.metadata_props.add(key=STRIPPED, value=json.dumps(note))
     _Writer(format, place).graph(graph, model.graph, True)
     return model
 
@@ -121,8 +126,7 @@ class _Writer:
         old = self.format.shell.ir_version < 4  # where an initializer must be an input
         for name, value in {**graph.defaults, **graph.constants}.items():
             if not is_main and name in graph.constants and (old or name in graph.outputs):
-                node = helper.make_node("Constant", [], [name], value=TensorProto())
-                proto.node.append(node)
+                proto.node.append(helper.make_node("Constant", [], [name], value=TensorProto()))
                 self.tensor(proto.node[-1].attribute[0].t, name, value, False)
             else:
                 self.tensor(proto.initializer.add(), name, value, is_main)
