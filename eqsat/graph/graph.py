@@ -63,6 +63,7 @@ class Graph:
     missing: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, TensorType] = field(default_factory=dict)  # inferred, for a format that can note them
     source: Any = None  # the format's own record of what else belongs to this graph
+    retyped: frozenset[str] = frozenset()  # outputs for which, after an edit, the type in `source` no longer holds
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {type}" for name, type in self.inputs.items())
@@ -106,6 +107,7 @@ class Graph:
             defaults={names.get(name, name): value for name, value in self.defaults.items()},
             missing={names.get(name, name): role for name, role in self.missing.items()},
             types={names.get(name, name): type for name, type in self.types.items()},
+            retyped=frozenset(names.get(name, name) for name in self.retyped),
         )
 
     def pruned(self, keep: Iterable[str] = ()) -> Graph:
