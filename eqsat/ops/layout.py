@@ -115,12 +115,14 @@ def _pad_type(x: Facts, pads: tuple[tuple[Dim, Dim], ...], mode: str, value: Lit
 
 
 def _pad(x: Array, pads: tuple[tuple[int, int], ...], mode: Any, value: Literal) -> Array:
+    if not pads:
+        return x
     added = [(max(before, 0), max(after, 0)) for before, after in pads]
     if mode != "constant":
         if added != list(pads):
             raise ValueError("runtimes disagree on whether to cut or to pad first")
         return np.asarray(np.pad(x, added, mode))
-    padded = np.pad(x, added, constant_values=value.array().item()) if pads else x
+    padded = np.pad(x, added, constant_values=value.array().item())
     return padded[tuple(slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(pads, padded.shape))]
 
 

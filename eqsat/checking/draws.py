@@ -1,0 +1,117 @@
+"""Random choices of types and values, on a tape that can be replayed with changes."""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from eqsat.graph import Array, Dim, DType, Shape, dims
+from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
+from eqsat.ops.bounds import INF, Bounds, widest
+
+T = TypeVar("T")
+SIZES = {name: dims.size(name) for name in ("m", "n")}
+DTYPES = (*[FLOAT32] * 6, FLOAT64, FLOAT16, INT64, INT64, INT32, np.dtype(np.uint8), np.dtype(np.int8), BOOL)
+# From the tamest kind of elements to the wildest.
+WHOLE, FRACTIONS, SPECIAL = range(3)
+
+
+class Draw:
+    """Each choice reads one number below 1 from the tape, and 0 always stands for the simplest option."""
+
+    def __init__(self, rng: random.Random, tape: Sequence[float] = ()) -> None:
+        self.rng, self._given = rng, tape
+        self.tape: list[float] = []
+        self._favourite = self.below(12)
+
+    def below(self, count: int) -> int:
+        place = len(self.tape)
+        self.tape.append(self._given[place] if place < len(self._given) else self.rng.random())
+        return int(self.tape[-1] * count)
+
+    def pick(self, options: Sequence[T]) -> T:
+        return options[self.below(len(options))]
+
+    def among(self, *options: Dim) -> Dim:
+        return self.pick(options)
+
+    def chance(self, probability: float) -> bool:
+        return self.below(100) >= 100 * (1 - probability)
+
+    def axis(self, rank: int) -> int:
+        """Mostly the same one, since many rules ask that two operators agree on theirs."""
+        return self.below(rank) if self.chance(0.25) else rank - 1 - self._favourite % max(rank, 1)
+
+    def permutation(self, rank: int) -> tuple[int, ...]:
+        left = list(range(rank))
+        return tuple(left.pop(self.below(len(left))) for _ in range(rank))
+
+    def size(self) -> int:
+        return self.pick((2, 2, 3, 3, 1, 4))
+
+    def dim(self) -> Dim:
+        return self.among(2, 2, 2, 2, 3, 3, 3, 3, 1, 1, 1, 4, 4, 6, *[*SIZES.values()] * 3, 0)
+
+    def shape(self, rank: int | None = None) -> Shape:
+        return tuple(self.dim() for _ in range(self.pick((1, 2, 2, 2, 3, 3, 4, 4, 0)) if rank is None else rank))
+
+    def narrowed(self, shape: Shape) -> Shape:
+        """A shape that broadcasts to `shape`, if only at run time."""
+        style = self.pick(("same", "scalar", "same", "one axis", "one axis", "some axes", "some axes"))
+        if style in ("same", "scalar") or not shape:
+            return shape if style == "same" else ()
+        kept = self.pick((len(shape) - 1, 1, self.below(len(shape)))) if style == "one axis" else None
+        own = [dim if (self.chance(0.5) if kept is None else i == kept) else 1 for i, dim in enumerate(shape)]
+        if self.chance(0.05):
+            own[self.below(len(own))] = SIZES["n"]
+        spare = next((i for i, dim in enumerate(own) if dim != 1), len(own))
+        return tuple(own[self.pick((spare, spare, 0, spare // 2)) :])
+
+    def regrouped(self, shape: Shape) -> Shape:
+        """Another shape of as many elements."""
+        new = list(shape)
+        for _ in range(self.pick((1, 1, 2, 3))):
+            step, i = self.pick(("merge", "split", "split", "insert", "drop", "swap")), self.below(len(new))
+            if step == "insert" or not new:
+                new.insert(self.below(len(new) + 1), 1)
+            elif step == "split" and (half := dims.exact_quotient(new[i], 2)) is not None:
+                new[i : i + 1] = self.pick(([half, 2], [2, half]))
+            elif step == "drop" and 1 in new:
+                new = [dim for dim in new if dim != 1]
+            else:
+                new[i : i + 2] = new[i : i + 2][::-1] if step == "swap" else [dims.product(new[i : i + 2])]
+        return tuple(new)
+
+    def bounds(self, dtype: DType) -> Bounds:
+        """What a graph might have shown about a value."""
+        whole = widest(dtype)
+        known = (Bounds(0, INF), Bounds(-4, 4), Bounds(0, 1), Bounds(1, 6), Bounds(-INF, 0), Bounds(0, INF, True))
+        low, high, nan = self.pick((*[whole] * 9, *known))
+        return Bounds(max(low, whole.low), min(high, whole.high), nan and whole.nan)
+
+
+def elements(rng: random.Random, dtype: DType, shape: tuple[int, ...], bounds: Bounds, wildness: int) -> Array:
+    """An array within `bounds`."""
+    special = _special(dtype) if wildness == SPECIAL else []
+
+    def one() -> float:
+        if special and rng.random() < 0.4:
+            value: float = rng.choice(special)
+        else:
+            value = rng.uniform(-3, 3) if dtype.kind == "f" and wildness > WHOLE else int(rng.random() * 8) - 3
+        if value != value:
+            return value if bounds.nan else min(max(0, bounds.low), bounds.high)
+        return min(max(value if bounds.has(value) else -value, bounds.low), bounds.high)
+
+    return np.array([one() for _ in range(math.prod(shape))], dtype).reshape(shape)
+
+
+def _special(dtype: DType) -> list[Any]:
+    if dtype.kind != "f":
+        low, high, _ = widest(dtype)
+        return [0, 1, low, high, high - 1, high // 2 + 1, math.isqrt(int(high)) + 1]
+    limits = np.finfo(dtype)
+    extremes = (limits.max, limits.min, limits.smallest_normal, limits.eps / 8, 1.5 / limits.eps)
+    return [0.0, -0.0, 1.0, -1.0, INF, -INF, math.nan, *map(float, extremes)]

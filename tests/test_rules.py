@@ -1,0 +1,138 @@
+"""Every rule of the library is tested numerically, and the test itself is shown to catch wrong rules.
+
+EQSAT_RULE_TRIALS=2000 makes it a long run.
+"""
+
+import os
+import re
+
+import numpy as np
+import pytest
+from eqsat.rewrites import LIBRARY
+
+from eqsat import EqsatError, load
+from eqsat.checking import check
+from eqsat.demo import tiny_bert
+from eqsat.graph import dims
+from eqsat.graph.types import FLOAT32, FLOATS, INTEGERS
+from eqsat.ops import Cast, Concat, Facts, Input, Less, LessOrEqual, ReduceSum, Relu, Slice, Softmax, Transpose
+from eqsat.ops.layout import END, WHOLE
+from eqsat.rules import FINITE, ROUNDING, filled, rule, same_type, variables, zeros, zeros_like
+
+TRIALS = int(os.environ.get("EQSAT_RULE_TRIALS", 20))
+x, y, p, q, s, t, axis = variables("x y p q s t axis")
+
+
+def tensor(name, *shape):
+    return Input(name, Facts(FLOAT32, tuple(dims.size(dim) if isinstance(dim, str) else dim for dim in shape)))
+
+
+def rotations():
+    for table in (("n", 2), ("m", 1, "n", 2)):
+        heads, cos, sin = tensor("x", "m", 2, "n", 4), tensor("cos", *table), tensor("sin", *table)
+        first, second = (Slice(heads, (*(WHOLE,) * 3, half)) for half in ((0, 2, 1), (2, END, 1)))
+        yield heads * Concat([cos, cos], cos.rank - 1) + Concat([-second, first], 3) * Concat([sin, sin], sin.rank - 1)
+
+
+# For the rules whose guards are too narrow to be met by chance.
+EXAMPLES = {"rotary": rotations}
+
+
+@pytest.mark.parametrize("name", [rule.name for rule in LIBRARY])
+def test_rule_of_the_library(name):
+    verdict = check(LIBRARY[name], EXAMPLES.get(name, tuple)(), trials=TRIALS)
+    assert verdict, verdict
+
+
+def compose(p, q):
+    return tuple(p[axis] for axis in q)
+
+
+def is_filled(x):
+    return dims.span(x.shape[0])[0] > 0
+
+
+# A wrong rule, the same with its fault mended, and words from the counterexample.
+PLANTED = {
+    "a missing broadcast guard": (
+        rule("r", x + zeros, x),
+        rule("r", x + zeros, x, when=same_type(x)),
+        "becomes|turns a value",
+    ),
+    "a swapped permutation": (
+        rule("r", Transpose(Transpose(x, p), q), lambda x, p, q: Transpose(x, compose(q, p))),
+        rule("r", Transpose(Transpose(x, p), q), lambda x, p, q: Transpose(x, compose(p, q))),
+        "becomes",
+    ),
+    "a missing finite tag": (rule("r", x - x, zeros_like(x)), rule("r", x - x, zeros_like(x), tags=FINITE), "FINITE"),
+    "a missing rounding tag": (
+        rule("r", (x + y) + p, x + (y + p), dtypes=FLOATS),
+        rule("r", (x + y) + p, x + (y + p), dtypes=FLOATS, tags=ROUNDING),
+        "becomes",
+    ),
+    "a tag that excuses no mistake": (
+        rule("r", x * p + x * q, x * (p - q), tags=ROUNDING | FINITE, dtypes=FLOATS),
+        rule("r", x * p + x * q, x * (p + q), tags=ROUNDING | FINITE, dtypes=FLOATS),
+        "becomes",
+    ),
+    "integer division": (
+        rule("r", x / p + y / p, (x + y) / p, tags=ROUNDING),
+        rule("r", x / p + y / p, (x + y) / p, tags=ROUNDING, dtypes=[FLOAT32]),
+        "int",
+    ),
+    "NaN": (rule("r", ~Less(x, y), LessOrEqual(y, x)), LIBRARY["not-less"], "nan"),
+    "a narrowing cast": (rule("r", Cast(Cast(x, s), t), Cast(x, t)), LIBRARY["merge-casts"], "becomes"),
+    "integer wrap": (
+        rule("r", Relu(x * x), x * x, dtypes=INTEGERS),
+        rule("r", Relu(x * x), x * x, dtypes=FLOATS),
+        "becomes -",
+    ),
+    "an empty axis": (
+        rule("r", ReduceSum(Softmax(x, 0), (0,), s), lambda root: filled(root, 1), tags=ROUNDING),
+        rule("r", ReduceSum(Softmax(x, 0), (0,), s), lambda root: filled(root, 1), tags=ROUNDING, when=is_filled),
+        "is 0.0, and becomes 1.0",
+    ),
+    "a crash": (rule("r", -x, lambda x: x.shape[7]), rule("r", -(-x), x), "IndexError"),  # noqa: B002
+}
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_planted_fault_is_caught(fault):
+    wrong, mended, words = PLANTED[fault]
+    verdict = check(wrong)
+    assert not verdict
+    assert re.search(words, repr(verdict.counterexample)), verdict
+    assert sum(array.size for array in verdict.counterexample.inputs.values()) <= 16
+    assert check(mended, trials=20)
+
+
+def test_counterexample_holds_the_numbers():
+    found = check(rule("r", Relu(x), x, dtypes=[FLOAT32]), seed=1).counterexample
+    np.testing.assert_array_equal(found.wanted, np.maximum(found.inputs["x"], 0))
+    np.testing.assert_array_equal(found.got, found.inputs["x"])
+
+
+def test_rule_that_never_fires_fails_until_an_example_is_given():
+    narrow = rule("r", -(-x), x, when=lambda x: x.shape == (77,))  # noqa: B002
+    verdict = check(narrow)
+    assert not verdict and verdict.matched and "never fired (the guard f(x) fails)" in repr(verdict)
+    assert check(narrow, [Relu(-(-tensor("v", 77)))], trials=2)  # noqa: B002
+
+
+def test_rule_that_never_matches_fails():
+    verdict = check(rule("r", Transpose(Transpose(x, (1, 0)), (0, 2, 1)), x))
+    assert not verdict and "never matched" in repr(verdict)
+
+
+def test_graph_supplies_matches():
+    narrow = rule("r", Softmax(x, axis), x, when=lambda x: x.rank == 4 and x.shape[1] == 5)
+    assert "becomes" in repr(check(narrow, [load(tiny_bert(layers=1, width=10, heads=5))], trials=2).counterexample)
+
+
+def test_same_seed_gives_same_verdict():
+    assert len({repr(check(rule("r", x - y, y - x), seed=3)) for _ in range(2)}) == 1
+
+
+def test_only_a_rule_can_be_checked():
+    with pytest.raises(EqsatError, match="one rule"):
+        check(LIBRARY)
