@@ -104,13 +104,13 @@ def saturation(market: Market, start: Choice | None, plan: Plan) -> tuple[Choice
     """Saturates stage by stage, each from the best graph of the one before. Returns the last, and why it stopped."""
     egraph = market.lowered.egraph
     setting = Setting(plan.budget, plan.deadline, plan.banned, market.needs, plan.observe)
-    stages = sorted({rule.stage for rule in plan.rules}) or [Stage.SIMPLIFY]
+    stages = [stage for stage in Stage if any(stage in rule.stage for rule in plan.rules)] or [Stage.SIMPLIFY]
     choice, stops = start, list[str]()
     for stage in stages:
         for _ in range(MAX_PASSES):
             if stops and choice:
                 egraph.focus(node for offer in choice.offers for node in offer.parts)
-            stops.append(saturate(egraph, [rule for rule in plan.rules if rule.stage <= stage], setting))
+            stops.append(saturate(egraph, [rule for rule in plan.rules if rule.stage & (stage | Stage.SIMPLIFY)], setting))
             is_last = stage is stages[-1]
             if is_last and len(egraph.nodes) <= WHOLE_RECORD:
                 egraph.focus(range(len(egraph.nodes)))

@@ -8,7 +8,20 @@ from eqsat.graph.types import INT64, aligned
 from eqsat.ops import Expand, Gather, Reshape, Term, Tile, Transpose, Where, const
 from eqsat.rules import rule, same_type, widened
 
-from .common import EXPLORE, a, b, f, g, operands_reshaped, operands_transposed, p, reshaped, s, t, x
+from .common import (
+    EXPLORE,
+    a,
+    b,
+    f,
+    g,
+    operands_reshaped,
+    operands_transposed,
+    p,
+    reshaped,
+    s,
+    t,
+    x,
+)
 
 
 def repeated(x: Term, s: Shape, t: Shape) -> Term | None:

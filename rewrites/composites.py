@@ -22,7 +22,7 @@ from eqsat.ops import (
 from eqsat.ops.composites import GELU_CUBE, GELU_SLOPE, SIXTH
 from eqsat.rules import ROUNDING, filled, rule, same_type, variable
 
-from .common import EXPLORE, RESTRUCTURE, a, b, c, is_finite, k, reshaped, v, w, x, y
+from .common import EXPLORE, MERGE, a, b, c, is_finite, k, reshaped, v, w, x, y
 from .layout import count, epsilon
 
 axes = variable("axes")
@@ -67,7 +67,6 @@ RULES = [
         when=same_type(x),
         tags=ROUNDING,
         dtypes=FLOATS,
-        stage=EXPLORE,
     ),
     rule("swish", x * Sigmoid(x), Swish(x)),
     rule(
@@ -93,7 +92,6 @@ RULES = [
         when=[same_type(x), are_last],
         tags=ROUNDING,
         dtypes=FLOATS,
-        stage=EXPLORE,
         says="RMSNorm(x, y)",
     ),
     # Late, so that it meets only those that really have no scale.
@@ -104,7 +102,7 @@ RULES = [
         when=[same_type(x), are_last],
         tags=ROUNDING,
         dtypes=FLOATS,
-        stage=RESTRUCTURE,
+        stage=MERGE,
         says="RMSNorm(x, ones)",
     ),
     rule(
@@ -113,7 +111,6 @@ RULES = [
         lambda x, a, b, count, epsilon: LayerNorm(x, a, parameter(b, count), count, epsilon),
         when=[same_type(x), are_last, lambda axes, count: len(axes) == count],
         tags=ROUNDING,
-        stage=EXPLORE,
         says="LayerNorm(x, a, b)",
     ),
     rule(
@@ -122,7 +119,7 @@ RULES = [
         lambda x, a, count, epsilon: LayerNorm(x, a, filled(a, 0), count, epsilon),
         when=[are_last, lambda axes, count: len(axes) == count],
         tags=ROUNDING,
-        stage=RESTRUCTURE,
+        stage=MERGE,
         says="LayerNorm(x, a, zeros)",
     ),
     rule(

@@ -28,7 +28,23 @@ from eqsat.ops import (
 from eqsat.ops.op import concrete
 from eqsat.rules import CONSTANT, ROUNDING, Head, any_of, rule, same_type, variables, widened, zeros
 
-from .common import EXPLORE, RESTRUCTURE, WIDE, along, b, c, d, is_finite, is_moderate, laid, reshaped, v, w, x, y
+from .common import (
+    EXPLORE,
+    MERGE,
+    WIDE,
+    along,
+    b,
+    c,
+    d,
+    is_finite,
+    is_moderate,
+    laid,
+    reshaped,
+    v,
+    w,
+    x,
+    y,
+)
 from .layout import epsilon, pads, value
 
 conv = any_of("conv", (Conv, ConvTranspose))
@@ -155,7 +171,7 @@ RULES = [
         biased(x, y, b),
         lambda biased, x, y, b: biased.op.expanded([x, y, b], biased.attrs),
         tags=ROUNDING,
-        stage=EXPLORE,
+        stage=EXPLORE | MERGE,
         says="conv(x, y) + b",
     ),
     rule(
@@ -170,7 +186,7 @@ RULES = [
         with_bias,
         when=lambda root, conv, x, y: fits(root, conv, x, y),
         tags=ROUNDING,
-        stage=EXPLORE,
+        stage=EXPLORE | MERGE,
         says="biased(x, y, c)",
     ),
     rule(
@@ -285,7 +301,7 @@ RULES = [
         Conv(x, w, sliding, groups),
         side_by_side,
         shared=[x, sliding],
-        stage=RESTRUCTURE,
+        stage=MERGE,
         says="parts of Conv(x, Concat(all the w))",
     ),
 ]

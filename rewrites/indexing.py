@@ -14,7 +14,28 @@ from eqsat.ops.layout import END, WHOLE, Window, window, window_length
 from eqsat.ops.op import concrete
 from eqsat.rules import FILL, Head, each, rule, variable, widened
 
-from .common import EXPLORE, RESTRUCTURE, SIGNED, a, affine, along, axis, b, c, f, g, k, laid, q, reshaped, s, t, x, y
+from .common import (
+    EXPLORE,
+    LATER,
+    MERGE,
+    SIGNED,
+    a,
+    affine,
+    along,
+    axis,
+    b,
+    c,
+    f,
+    g,
+    k,
+    laid,
+    q,
+    reshaped,
+    s,
+    t,
+    x,
+    y,
+)
 from .layout import index, mode, pads, sizes, value, windows
 
 Windows = tuple[Window, ...]
@@ -211,9 +232,7 @@ RULES = [
         stage=EXPLORE,
         says="g(a[windows], b[windows])",
     ),
-    rule(
-        "slices-as-split", Slice(x, windows), slices_as_split, shared=[x], stage=RESTRUCTURE, says="parts of one Split"
-    ),
+    rule("slices-as-split", Slice(x, windows), slices_as_split, shared=[x], stage=MERGE, says="parts of one Split"),
     rule(
         "drop-empty-operands",
         Concat(each(x), axis),
@@ -282,14 +301,14 @@ RULES = [
         affine(Pick(Split(x, axis, sizes), index), c),
         before_split,
         shared=[affine, x, axis, sizes],
-        stage=EXPLORE,
+        stage=LATER,
         says="Split(affine(x, all the parts' constants)).index",
     ),
     rule(
         "relu-before-split",
         Relu(Pick(Split(x, axis, sizes), index)),
         Pick(Split(Relu(x), axis, sizes), index),
-        stage=EXPLORE,
+        stage=EXPLORE | MERGE,
     ),
     rule("gather-is-slice", Gather(x, c, axis), gather_as_slice, stage=EXPLORE, says="a Slice, where c counts upwards"),
     rule(

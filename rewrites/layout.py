@@ -23,6 +23,9 @@ from eqsat.rules import Head, any_of, each, rule, same_type, variables
 
 from .common import (
     EXPLORE,
+    FLATTEN,
+    LATER,
+    MERGE,
     Perm,
     a,
     affine,
@@ -108,12 +111,18 @@ def constant_first(root: Term, affine: Head, x: Term, c: Term) -> Term:
 
 RULES = [
     rule("reshape-to-same", Reshape(x, s), x, when=same_type(x)),
-    rule("merge-reshapes", Reshape(Reshape(x, s), t), Reshape(x, t), any_rank=True),
+    rule(
+        "merge-reshapes",
+        Reshape(Reshape(x, s), t),
+        lambda x, t: x if x.facts.shape == t else Reshape(x, t),
+        any_rank=True,
+        says="Reshape(x, t)",
+    ),
     rule("transpose-to-same", Transpose(x, p), x, when=lambda p: list(p) == sorted(p), any_rank=True),
     rule(
         "merge-transposes",
         Transpose(Transpose(x, p), q),
-        lambda x, p, q: Transpose(x, compose(p, q)),
+        lambda x, p, q: x if q == inverse(p) else Transpose(x, compose(p, q)),
         any_rank=True,
         says="Transpose(x, p then q)",
     ),
@@ -136,7 +145,7 @@ RULES = [
         a @ Transpose(x, p),
         lambda a, x, p: a @ Transpose(transposed(x, (*p[:-2], p[-1], p[-2])), last_two_swapped(len(p))),
         when=lambda p: len(p) > 2 and p[-2] == len(p) - 1,
-        stage=EXPLORE,
+        stage=EXPLORE | MERGE,
         says="a @ Transpose(Transpose(x), the last two axes)",
     ),
     rule("transpose-before-unary", Transpose(f(x), p), f(Transpose(x, p)), stage=EXPLORE),
@@ -198,7 +207,7 @@ RULES = [
         "transpose-before-split",
         Transpose(Pick(Split(x, axis, sizes), index), p),
         lambda x, axis, sizes, index, p: Pick(Split(Transpose(x, p), p.index(axis), sizes), index),
-        stage=EXPLORE,
+        stage=EXPLORE | MERGE,
         says="Split(Transpose(x, p)).index",
     ),
     rule(
@@ -215,12 +224,12 @@ RULES = [
         stage=EXPLORE,
         says="Pad(Transpose(x, p))",
     ),
-    rule("reshape-before-unary", Reshape(f(x), s), f(Reshape(x, s)), stage=EXPLORE),
+    rule("reshape-before-unary", Reshape(f(x), s), f(Reshape(x, s)), stage=EXPLORE | FLATTEN),
     rule(
         "reshape-before-binary",
         Reshape(g(a, b), s),
         lambda g, a, b, s: g(*operands_reshaped([a, b], g(a, b).shape, s)),
-        stage=EXPLORE,
+        stage=EXPLORE | FLATTEN,
         says="g(Reshape(a, s), Reshape(b, s))",
     ),
     rule(
@@ -228,21 +237,21 @@ RULES = [
         g(Reshape(a, s), Reshape(b, s)),
         Reshape(g(a, b), s),
         when=lambda a, b: a.shape == b.shape,
-        stage=EXPLORE,
+        stage=EXPLORE | FLATTEN,
     ),
     rule(
         "reshape-after-constant",
         affine(Reshape(x, s), c),
         constant_first,
         when=lambda root, s: root.shape == s,
-        stage=EXPLORE,
+        stage=EXPLORE | FLATTEN,
         says="Reshape(affine(x, c laid out anew), s)",
     ),
     rule(
         "reshape-before-softmax",
         Reshape(softmax(x), s),
         reshape_before_softmax,
-        stage=EXPLORE,
+        stage=EXPLORE | FLATTEN,
         says="softmax(Reshape(x, s)) along the same axis",
     ),
     rule(
@@ -250,23 +259,27 @@ RULES = [
         Reshape(LayerNorm(x, a, b, count, epsilon), s),
         LayerNorm(Reshape(x, s), a, b, count, epsilon),
         when=keeps_last_axes,
-        stage=EXPLORE,
+        stage=EXPLORE | FLATTEN,
     ),
     rule(
         "reshape-before-rms-norm",
         Reshape(RMSNorm(x, a, count, epsilon), s),
         RMSNorm(Reshape(x, s), a, count, epsilon),
         when=keeps_last_axes,
-        stage=EXPLORE,
+        stage=EXPLORE | FLATTEN,
     ),
     rule(
         "reshape-before-split",
         Reshape(Pick(Split(x, axis, sizes), index), s),
         reshape_before_split,
-        stage=EXPLORE,
+        stage=LATER,
         says="Split(Reshape(x)).index",
     ),
     rule(
-        "reshape-indices", Reshape(Gather(x, y, 0), s), reshape_indices, stage=EXPLORE, says="Gather(x, Reshape(y), 0)"
+        "reshape-indices",
+        Reshape(Gather(x, y, 0), s),
+        reshape_indices,
+        stage=EXPLORE | FLATTEN,
+        says="Gather(x, Reshape(y), 0)",
     ),
 ]

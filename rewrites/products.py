@@ -10,7 +10,9 @@ from eqsat.rules import ROUNDING, each, rule, variables, widened
 
 from .common import (
     EXPLORE,
-    RESTRUCTURE,
+    FLATTEN,
+    LATER,
+    MERGE,
     RING,
     Perm,
     a,
@@ -191,7 +193,7 @@ RULES = [
         Gemm(each(x), flip_a, flip_b),
         lambda x, flip_a, flip_b: Gemm.expanded(x, (flip_a, flip_b)),
         tags=ROUNDING,
-        stage=EXPLORE,
+        stage=LATER,
         says="a @ b + c",
     ),
     rule(
@@ -201,7 +203,7 @@ RULES = [
         when=[lambda a, b: a.rank == b.rank == 2, fits_product],
         tags=ROUNDING,
         dtypes=FLOATS,
-        stage=EXPLORE,
+        stage=LATER,
     ),
     rule(
         "fuse-addend",
@@ -209,18 +211,18 @@ RULES = [
         Gemm([a, b, y], flip_a, flip_b),
         when=lambda root, a, b, flip_a, flip_b: root.shape == Gemm([a, b], flip_a, flip_b).shape,
         tags=ROUNDING,
-        stage=EXPLORE,
+        stage=LATER,
     ),
-    rule("flip-left", Transpose(a, SWAP) @ b, Gemm([a, b], True, False), dtypes=FLOATS, stage=EXPLORE),
-    rule("flip-right", a @ Transpose(b, SWAP), Gemm([a, b], False, True), dtypes=FLOATS, stage=EXPLORE),
-    rule("flip-both", Transpose(a, SWAP) @ Transpose(b, SWAP), Gemm([a, b], True, True), dtypes=FLOATS, stage=EXPLORE),
+    rule("flip-left", Transpose(a, SWAP) @ b, Gemm([a, b], True, False), dtypes=FLOATS, stage=LATER),
+    rule("flip-right", a @ Transpose(b, SWAP), Gemm([a, b], False, True), dtypes=FLOATS, stage=LATER),
+    rule("flip-both", Transpose(a, SWAP) @ Transpose(b, SWAP), Gemm([a, b], True, True), dtypes=FLOATS, stage=LATER),
     rule(
         "flatten-product",
         a @ b,
         flattened,
         when=lambda a, b: a.rank > 2 and b.rank == 2,
-        stage=RESTRUCTURE,
+        stage=FLATTEN,
         says="Reshape(a as a matrix @ b)",
     ),
-    rule("merge-products", x @ w, side_by_side, shared=[x], stage=RESTRUCTURE, says="parts of x @ Concat(all the w)"),
+    rule("merge-products", x @ w, side_by_side, shared=[x], stage=MERGE, says="parts of x @ Concat(all the w)"),
 ]

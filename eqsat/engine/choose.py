@@ -24,6 +24,7 @@ class Choice:
     offers: tuple[Offer, ...]
     lower_bound: float = 0
     timed_out: bool = False
+    is_input: bool = False
 
     @property
     def cost(self) -> float:
@@ -47,7 +48,7 @@ def as_read(market: Market) -> Choice | None:
     offers = free([*lowered.graph.inputs, *lowered.graph.captures, *lowered.graph.constants])
     for offer, original in zip(market.originals, lowered.originals):
         offers += [offer, *free(original.node.outputs)]
-    return Choice(tuple(offers))
+    return Choice(tuple(offers), is_input=True)
 
 
 def input_cost(market: Market, graph: Choice) -> float:
@@ -70,6 +71,9 @@ def available(market: Market, start: Choice | None) -> list[Offer]:
     egraph = market.lowered.egraph
     classes = set(map(egraph.find, egraph.live))
     originals = [offer for offer in market.originals if egraph.find(offer.enode) in classes]
+    if start and not start.is_input:
+        # Each layer as read takes shapes off its own values, which would tie the whole network into one cycle.
+        originals = [offer for offer in originals if egraph.find(offer.enode) not in egraph.settled]
     # A node as read can come back with the small constants that it had.
     extra = (egraph.settled.get(egraph.find(i)) for offer in originals for i in offer.operands)
     nodes = dict.fromkeys([*egraph.live, *(i for i in extra if i is not None and egraph.nodes[i].op is Const)])

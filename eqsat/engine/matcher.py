@@ -23,6 +23,7 @@ from eqsat.rules.patterns import Flat, Selector, flatten, repeated_in
 # How many operands an `each` stands for at most: around an operator, and around a bare variable.
 MAX_EACH, MAX_EACH_VARIABLE = 8, 64
 
+# No table's name ends in a digit: egglog numbers its own variables after them, and T1 + 17 would be T11 + 7.
 PRELUDE = (
     "(sort E)",
     "(constructor V (i64) E)",
@@ -116,7 +117,7 @@ class Matcher:
             commands.append(f"(input {relation} {_quoted(path)})")
         self._rows.clear()
         commands.append("(run-schedule (run load) (run compare) (run retire) (run search))")
-        outputs = ["twin", *(f"match{width}" for width in sorted(self._widths))]
+        outputs = ["twin", *(f"match{width}_" for width in sorted(self._widths))]
         for name in outputs:
             (self._folder / f"{name}.csv").unlink(missing_ok=True)
             commands.append(f"(print-function {name} :file {_quoted(self._folder / f'{name}.csv')} :mode csv)")
@@ -151,19 +152,19 @@ class Matcher:
 
     def _nodes_of(self, arity: int) -> str:
         """The relation that takes nodes of this arity. `C` closes them under congruence; `first` finds copies."""
-        name = f"node{arity}"
+        name = f"node{arity}_"
         if name not in self._declared:
             self._declared.add(name)
             ids, classes, sorts = _words("a{}", arity), _words("(V a{})", arity), " E" * arity
             self._run(
                 f"(relation {name} (i64 i64 i64{' i64' * arity}))",
-                f"(constructor C{arity} (i64{sorts}) E)",
-                f"(relation all{arity} (i64 i64{sorts}))",
-                f"(function first{arity} (i64{sorts}) i64 :merge (min old new))",
-                f"(rule (({name} n c h{ids})) ((union (V c) (C{arity} h{classes})) (all{arity} n h{classes})"
-                f" (set (first{arity} h{classes}) n)) :ruleset load)",
-                f"(rule ((all{arity} n h{ids}) (= m (first{arity} h{ids})) (< m n))"
-                f" ((twin n m) (retired n) (delete (all{arity} n h{ids}))) :ruleset compare)",
+                f"(constructor C{arity}_ (i64{sorts}) E)",
+                f"(relation all{arity}_ (i64 i64{sorts}))",
+                f"(function first{arity}_ (i64{sorts}) i64 :merge (min old new))",
+                f"(rule (({name} n c h{ids})) ((union (V c) (C{arity}_ h{classes})) (all{arity}_ n h{classes})"
+                f" (set (first{arity}_ h{classes}) n)) :ruleset load)",
+                f"(rule ((all{arity}_ n h{ids}) (= m (first{arity}_ h{ids})) (< m n))"
+                f" ((twin n m) (retired n) (delete (all{arity}_ n h{ids}))) :ruleset compare)",
             )
         return name
 
@@ -171,14 +172,14 @@ class Matcher:
         if (number := self._tables.get(selector)) is None:
             number = self._tables[selector] = len(self._tables)
             count = 1 + (selector.arity or 0)
-            ids, row = _words("a{}", count), f"(T{number} n code{_words('a{}', count)})"
+            ids, row = _words("a{}", count), f"(T{number}_ n code{_words('a{}', count)})"
             self._run(
-                f"(relation in{number} (i64 i64{' i64' * count}))",
-                f"(relation T{number} (i64 i64{' E' * count}))",
-                f"(rule ((in{number} n code{ids})) ((T{number} n code{_words('(V a{})', count)})) :ruleset load)",
+                f"(relation in{number}_ (i64 i64{' i64' * count}))",
+                f"(relation T{number}_ (i64 i64{' E' * count}))",
+                f"(rule ((in{number}_ n code{ids})) ((T{number}_ n code{_words('(V a{})', count)})) :ruleset load)",
                 f"(rule ((retired n) {row}) ((delete {row})) :ruleset retire)",
             )
-        return f"in{number}"
+        return f"in{number}_"
 
     def _install(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -190,15 +191,15 @@ class Matcher:
             width, codes = len(sites), _words("code{}", len(sites))
             if width not in self._widths:
                 self._widths.add(width)
-                row = f"(match{width} v{codes})"
+                row = f"(match{width}_ v{codes})"
                 self._run(
-                    f"(relation match{width} (i64{' i64' * width}))", f"(rule ({row}) ((delete {row})) :ruleset clear)"
+                    f"(relation match{width}_ (i64{' i64' * width}))", f"(rule ({row}) ((delete {row})) :ruleset clear)"
                 )
             atoms = (
-                f"(T{self._tables[site.selector]} n{i} code{i} {_places((site.place, *site.operands))})"
+                f"(T{self._tables[site.selector]}_ n{i} code{i} {_places((site.place, *site.operands))})"
                 for i, site in enumerate(sites)
             )
-            self._run(f"(rule ({' '.join(atoms)}) ((match{width} {variant}{codes})) :ruleset search)")
+            self._run(f"(rule ({' '.join(atoms)}) ((match{width}_ {variant}{codes})) :ruleset search)")
 
 
 def _places(places: Iterable[int]) -> str:

@@ -12,8 +12,10 @@ from typing import Any
 
 from eqsat.engine.egraph import EGraph, Match
 from eqsat.engine.matcher import Matcher
-from eqsat.graph.constants import Constant, Derived
+from eqsat.graph.constants import SMALL, Constant, Derived, literal
 from eqsat.ops import Const, Term
+from eqsat.ops.analysis import substituted
+from eqsat.ops.op import Unfaithful, of_constant
 from eqsat.rules import Head, Rule, Stage, Tag
 from eqsat.rules.patterns import bind, subterms
 from eqsat.rules.rule import Bindings, terms_in
@@ -101,6 +103,7 @@ class _Saturation:
         self.retired: set[int] = set()
         self.groups: dict[tuple[Any, ...], dict[int, Match]] = defaultdict(dict)
         self.merged: set[tuple[Rule, int]] = set()  # a constant that a rule has made of several is not merged again
+        self.grown: dict[tuple[Any, ...], None] = {}
         self.round = Round(0)
 
     def run(self) -> str:
@@ -110,7 +113,7 @@ class _Saturation:
             egraph.round += 1
             self.round = Round(egraph.round)
             matches = self.search()
-            finished = self.apply(matches if stop == SATURATED else [m for m in matches if not m[0].stage], stop)
+            finished = self.apply(matches if stop == SATURATED else [m for m in matches if m[0].stage is Stage.SIMPLIFY], stop)
             self.round.nodes, self.round.classes = len(egraph.live), len(set(map(egraph.find, egraph.live)))
             self.round.seconds = time.perf_counter() - start
             self.setting.observe(self.round)
@@ -143,13 +146,13 @@ class _Saturation:
     def apply(self, matches: list[tuple[Rule, Match]], stop: str) -> bool:
         """Returns whether the budget lasted."""
         limit = self.limit if stop == SATURATED else self.limit * 3 // 2
-        grown: dict[tuple[Any, ...], None] = {}
+        unions = len(self.egraph.log)
         # Simplifying comes first, and within a stage the rules take turns, so that none starves the others.
         turns: Counter[Rule] = Counter()
         ranked = []
         for rule, _ in matches:
             turns[rule] += 1
-            ranked.append((rule.stage, turns[rule] if rule.stage > Stage.SIMPLIFY else 0))
+            ranked.append(0 if rule.stage is Stage.SIMPLIFY else turns[rule])
         for index in sorted(range(len(matches)), key=ranked.__getitem__):
             rule, match = matches[index]
             if len(self.egraph.live) > limit or (index % 256 == 0 and self.setting.late):
@@ -160,10 +163,13 @@ class _Saturation:
                 if not rule.shared:
                     self.fire(rule, (match,), bindings)
                 elif not any((rule, code >> 1) in self.merged for code in match.codes):
-                    grown[self.join_group(rule, match, bindings)] = None
+                    self.grown[self.join_group(rule, match, bindings)] = None
             self.round.rule_seconds[rule.name] += time.perf_counter() - start
-        for key in grown:
-            self.fire_group(key[0], self.groups[key])
+        # Siblings wait until nothing else moves. Otherwise each latecomer would be merged with the others anew.
+        if len(self.egraph.log) == unions:
+            for key in self.grown:
+                self.fire_group(key[0], self.groups[key])
+            self.grown.clear()
         return True
 
     def is_worthwhile(self, match: Match) -> bool:
@@ -190,6 +196,10 @@ class _Saturation:
         equalities = rule.rewrite(bindings)
         if not equalities or not is_allowed(egraph, rule, bindings, equalities, self.setting.banned):
             return
+        try:
+            equalities = [(left, substituted(right, _computed)) for left, right in equalities]
+        except Unfaithful:
+            return
         for left, right in equalities:
             parts: list[int] = []
             old, new = egraph.add(left), egraph.add(right, parts)
@@ -205,6 +215,13 @@ class _Saturation:
             if egraph.find(old) in map(egraph.find, egraph.nodes[old].operands):
                 self.retired.add(old)
                 self.matcher.retire(old)
+
+
+def _computed(term: Term) -> Term | None:
+    """A bias derived from a weight is computed at once, so that two derivations of it are one constant."""
+    if term.op is Const and isinstance(value := term.attrs[0], Derived) and value.size <= SMALL:
+        return Term(Const, (known := literal(value.array()),), (), of_constant(known, term.facts.holds))
+    return None if any(arg.args or arg.op is Const for arg in term.args) else term
 
 
 def is_allowed(

@@ -5,7 +5,7 @@ import math
 from eqsat.extract.best import Best
 from eqsat.extract.clock import Clock
 from eqsat.extract.descent import descend
-from eqsat.extract.digraph import postorder
+from eqsat.extract.factors import forced_classes
 from eqsat.extract.network import Network, complete, index
 from eqsat.extract.problem import Choice, Extractor, Problem, Solution, UnusableRoot
 from eqsat.extract.search import search
@@ -18,7 +18,7 @@ def greedy(problem: Problem, time_limit: float | None = None) -> Solution:
 
 
 def improved(problem: Problem, time_limit: float | None = None) -> Solution:
-    """Improve on `greedy` with a linear program, within a budget of work that does not depend on the clock."""
+    """Improve on `greedy` by elimination or a linear program, within a budget of work that does not depend on the clock."""
     clock = Clock(time_limit)
     best = _greedy(problem, clock)
     search(best, clock, exhaustive=False)
@@ -55,11 +55,5 @@ def _first_choice(net: Network) -> Choice:
 
 
 def _forced_cost(net: Network) -> float:
-    """A quick lower bound: the cheapest node of each root, and of each child that a class cannot do without."""
-
-    def common_children(eclass: int) -> list[int]:
-        first, *others = (net.children[node] for node in net.members[eclass])
-        return [child for child in first if all(child in row for row in others)]
-
-    forced = postorder(net.roots, common_children)
-    return math.fsum(min(net.cost[node] for node in net.members[eclass]) for eclass in forced)
+    """A quick lower bound: the cheapest node of each class that no choice can do without."""
+    return math.fsum(min(net.cost[node] for node in net.members[eclass]) for eclass in forced_classes(net))

@@ -1,8 +1,9 @@
-"""Improve a choice and its bound with a solver: prune the e-graph, then solve it whole or by parts."""
+"""Improve a choice and its bound by elimination, and where that falls short with a solver, whole or by parts."""
 
 from eqsat.extract.best import Best, follow, nearest
 from eqsat.extract.branching import solve_to_the_end, solve_within_budget
 from eqsat.extract.clock import Clock
+from eqsat.extract.elimination import eliminate
 from eqsat.extract.groups import Groups, find_groups
 from eqsat.extract.network import Network, Shares, index
 from eqsat.extract.parts import cut_out, partition
@@ -18,6 +19,11 @@ def search(best: Best, clock: Clock, exhaustive: bool) -> None:
     if best.is_within(0) or clock.expired():
         return
     net = prune(best.net, best.cost)
+    if found := eliminate(net, best.cost, clock):
+        best.raise_bound(found[1])
+        best.offer(follow(net, dict.fromkeys(found[0], 1.0)), clock)
+        if best.is_within(0 if exhaustive else TOLERANCE_BY_PARTS):
+            return
     groups = find_groups(net)
     parts = partition(net, groups)
     if len(parts) > 1:

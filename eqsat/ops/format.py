@@ -70,6 +70,10 @@ class Format(ABC):
         """Equal for opaque nodes that compute the same function. None for one not known to be pure."""
         return None
 
+    def is_random(self, node: Node) -> bool:
+        """Whether a node with no meaning draws random numbers."""
+        return bool(node.attrs.get("random"))
+
     def pinned(self, graph: Graph) -> Collection[Node]:
         """Nodes to leave as they are, although their meaning is known."""
         return ()

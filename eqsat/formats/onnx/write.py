@@ -38,6 +38,7 @@ def to_proto(format: Onnx, graph: Graph, place: Place = _inline) -> ModelProto:
     model = ModelProto()
     model.CopyFrom(format.shell)
     if graph.missing:
+        model.ClearField("training_info")  # it holds weights too
         note = {"version": STRIPPED_VERSION, "weights": dict(graph.missing)}
         model.metadata_props.add(key=STRIPPED, value=json.dumps(note))
     _Writer(format, place).graph(graph, model.graph, True)
@@ -141,11 +142,12 @@ class _Writer:
     def interface(self, graph: Graph, shell: GraphProto, proto: GraphProto) -> None:
         """Declarations stay as they were, unless the user has changed an input's type."""
         inputs, outputs = ({value.name: value for value in side} for side in (shell.input, shell.output))
+        outputs = {name: value for name, value in outputs.items() if name not in graph.retyped}
         changed = False
         for name, type in graph.inputs.items():
             same = name in inputs and declared_type(inputs[name]) == type
             proto.input.append(inputs[name] if same else value_info(name, type))
-            changed |= not same
+            changed |= not same and name in inputs
         facts = analyse(graph).facts if changed or any(name not in outputs for name in graph.outputs) else {}
         for name in graph.outputs:
             inferred = facts[name].type if facts else TensorType(UNKNOWN, None)

@@ -1,0 +1,129 @@
+"""Exact extraction by variable elimination, for e-graphs that are narrow everywhere, as deep networks are.
+
+The work is linear in the number of classes and exponential in the width. Where a few classes that every layer uses,
+such as shapes and masks, would make it too wide, only their first users pay for them; the result is then a lower bound.
+"""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eqsat.extract.clock import Clock
+from eqsat.extract.factors import Factor, Needs, components, factor_of, forced_classes, needs_of
+from eqsat.extract.network import Network
+
+MAX_WIDTH = 15
+"""Variables in one table, beside the one that is eliminated."""
+MAX_HUBS = 48
+PAYING_USERS = 6
+ATTEMPTS = 4
+TIE_SHARE = 1e-11
+"""Of the whole cost, spread over the nodes that are not the start's, so that the start wins ties."""
+
+Table = tuple[list[int], NDArray[np.float64]]
+"""Variables in the order of their elimination, and a cost for each of their settings."""
+
+
+def eliminate(net: Network, ceiling: float, clock: Clock) -> tuple[list[int], float] | None:
+    """The nodes of a cheapest choice and a lower bound. None if the e-graph is too wide.
+
+    Where needs were left out, the nodes may lack children or form a cycle.
+    """
+    if (needs := needs_of(net)) is None:
+        return None
+    forced, tie = forced_classes(net), ceiling * TIE_SHARE / len(net.members)
+    cost = {node: net.cost[node] + tie * (net.seniority(node) >= 0) for node in needs}
+    for _ in range(ATTEMPTS):
+        parts = components(net, needs)
+        factors = [factor_of(net, part, needs, forced, cost) for part in parts]
+        order, hubs = _plan(factor.scope for factor in factors)
+        if len(hubs) > MAX_HUBS or clock.expired():
+            return None
+        if not hubs:
+            computed, least = _solve(factors, order)
+            return [node for factor in factors for node in _taken(factor, computed)], least - ceiling * TIE_SHARE
+        _share(net, needs, parts, hubs)
+    return None
+
+
+def _plan(scopes: Iterable[frozenset[int]]) -> tuple[list[int], set[int]]:
+    """An order of elimination by least degree, and the variables that had to be set aside to keep it narrow."""
+    neighbours: dict[int, set[int]] = defaultdict(set)
+    hubs: set[int] = set()
+    for scope in scopes:
+        if len(scope) > 4 * MAX_WIDTH:
+            return [], set(range(MAX_HUBS + 1))
+        for variable in scope:
+            neighbours[variable] |= scope
+    heap = [(len(around), variable) for variable, around in neighbours.items()]
+    heapq.heapify(heap)
+    order = []
+    while heap and len(hubs) <= MAX_HUBS:
+        size, variable = heapq.heappop(heap)
+        if variable not in neighbours or size != len(neighbours[variable]):
+            continue
+        if too_wide := size > MAX_WIDTH + 1:
+            heapq.heappush(heap, (size, variable))
+            variable = max(neighbours, key=lambda other: (len(neighbours[other]), -other))
+            hubs.add(variable)
+        else:
+            order.append(variable)
+        around = neighbours.pop(variable)
+        around.remove(variable)
+        for other in around:
+            theirs = neighbours[other]
+            theirs.remove(variable)
+            if not too_wide:
+                theirs |= around
+            heapq.heappush(heap, (len(theirs), other))
+    return order, hubs
+
+
+def _share(net: Network, needs: Needs, parts: list[list[int]], hubs: set[int]) -> None:
+    """Gives the hubs away to all but their first users."""
+    users: Counter[int] = Counter()
+    for part in parts:
+        nodes = [node for eclass in part for node in net.members[eclass]]
+        used = hubs.intersection(child for node in nodes for child in needs[node]).difference(part)
+        users.update(used)
+        if free := {hub for hub in used if users[hub] > PAYING_USERS}:
+            needs.update((node, tuple([child for child in needs[node] if child not in free])) for node in nodes)
+
+
+def _solve(factors: Sequence[Factor], order: list[int]) -> tuple[set[int], float]:
+    """The classes that a cheapest choice computes, and its cost."""
+    place = {variable: index for index, variable in enumerate(order)}
+    buckets: dict[int, list[Table]] = defaultdict(list)  # by a table's first variable, or -1 if it has none
+    for factor in factors:
+        scope = sorted(factor.scope, key=place.__getitem__)
+        buckets[scope[0] if scope else -1].append((scope, _table(factor, scope)))
+    decisions = []
+    for variable in order:
+        tables = buckets.pop(variable)
+        scope = sorted({other for theirs, _ in tables for other in theirs}, key=place.__getitem__)
+        tables.sort(key=lambda table: len(table[0]))
+        total, *rest = (costs.reshape([1 + (other in theirs) for other in scope]) for theirs, costs in tables)
+        for costs in rest:
+            total = total + costs
+        decisions.append((variable, scope[1:], total[1] < total[0]))
+        buckets[scope[1] if len(scope) > 1 else -1].append((scope[1:], np.minimum(total[0], total[1])))
+    computed: set[int] = set()
+    for variable, scope, pays in reversed(decisions):
+        if pays[tuple([int(other in computed) for other in scope])]:
+            computed.add(variable)
+    return computed, float(np.sum([costs for _, costs in buckets[-1]]))
+
+
+def _table(factor: Factor, scope: list[int]) -> NDArray[np.float64]:
+    costs, either = np.full((2,) * len(scope), np.inf), slice(None)
+    for cost, _, gives, takes in reversed(factor.options):
+        costs[tuple([1 if v in gives or v in takes else 0 if v in factor.own else either for v in scope])] = cost
+    return costs
+
+
+def _taken(factor: Factor, computed: set[int]) -> tuple[int, ...]:
+    fitting = (o for o in factor.options if o.takes <= computed and all((v in o.gives) == (v in computed) for v in factor.own))
+    return next(fitting).nodes
