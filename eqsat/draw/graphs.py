@@ -1,0 +1,101 @@
+"""A graph as a diagram, and for networkx."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from eqsat.draw.diagram import INTERFACE, OUTSIDE, PLAIN, Box, Diagram, Edge, Style, clipped, nearest
+from eqsat.graph import Graph, Node
+from eqsat.graph.types import UNKNOWN
+from eqsat.interface import check_names, value_names
+from eqsat.ops import Facts
+from eqsat.ops.analysis import analyse
+
+WHOLE, NEAR = 60, 20  # nodes: a graph up to the first is drawn whole, and a neighbourhood has the second
+
+
+def diagram(
+    graph: Graph,
+    around: str | None,
+    limit: int | None,
+    title: str = "",
+    marked: Collection[Node] = (),
+    mark: Style = PLAIN,
+) -> Diagram:
+    facts = analyse(graph).facts
+    shown = _neighbourhood(graph, around, limit)
+    count = f"{len(graph.nodes)} node{'s' * (len(graph.nodes) != 1)}"
+    if len(shown) < len(graph.nodes):
+        count = f"{len(shown)} of {count}, around {clipped(around or graph.outputs[0])}"
+    drawn = Diagram(f"{title}: {count}" if title else count)
+    groups: dict[str, int] = {}
+
+    def source(name: str) -> int:
+        if name not in groups:
+            style = INTERFACE if name in graph.inputs else OUTSIDE
+            groups[name] = drawn.add([Box((clipped(name), clipped(str(facts[name].type))), style)])
+        return groups[name]
+
+    for node in (node for node in graph.nodes if node in shown):
+        group = drawn.add([Box(tuple(_lines(graph, node, facts)), mark if node in marked else PLAIN)])
+        drawn.edges += [Edge(source(name), group) for name in node.reads if name and name not in graph.constants]
+        groups.update(dict.fromkeys(node.outputs, group))
+    for name in graph.outputs:
+        if name in groups or len(shown) == len(graph.nodes):
+            drawn.edges.append(Edge(source(name), drawn.add([Box((clipped(name),), INTERFACE)])))
+    return drawn
+
+
+def _neighbourhood(graph: Graph, around: str | None, limit: int | None) -> set[Node]:
+    if around is not None:
+        check_names([around], value_names(graph), "value")
+    elif len(graph.nodes) <= (limit or WHOLE):
+        return set(graph.nodes)
+    makers = {name: [node] for node in graph.nodes for name in node.outputs if name}
+    users = defaultdict(list)
+    for node in graph.nodes:
+        for name in node.reads:
+            users[name].append(node)
+
+    def neighbours(node: Node) -> Iterator[Node]:
+        yield from (maker for name in node.reads for maker in makers.get(name, ()))
+        # A mask or a shape is used in every layer, and would fill the picture with loose ends.
+        yield from (user for name in node.outputs if name for user in users[name][:4])
+
+    centre = around or graph.outputs[0]
+    return set(nearest(makers.get(centre) or users[centre], neighbours, limit or NEAR))
+
+
+def _lines(graph: Graph, node: Node, facts: Mapping[str, Facts]) -> Iterator[str]:
+    yield clipped(node.op)
+    if any(name in graph.constants for name in node.inputs):
+        yield clipped(", ".join(repr(graph.constants[n]) if n in graph.constants else "·" for n in node.inputs))
+    if attrs := [f"{key}={_attribute(value)}" for key, value in node.attrs.items()]:
+        yield clipped(" ".join(attrs))
+    for name in [name for name in node.outputs if name][:3]:
+        type = "" if facts[name].dtype == UNKNOWN else clipped(str(facts[name].type))
+        yield from [f"{clipped(name)}: {type}".rstrip(": ")] if len(name) < 16 else filter(None, (clipped(name), type))
+
+
+def _attribute(value: Any) -> str:
+    if isinstance(value, Graph):
+        return f"<{len(value.nodes)} nodes>"
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return f"[{','.join(map(_attribute, value[:8]))}{',…' * (len(value) > 8)}]"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def to_networkx(graph: Graph) -> Any:
+    """A MultiDiGraph with a vertex for each value. An edge leads from an operand to a result, and has its `index`."""
+    import networkx
+
+    facts, network = analyse(graph).facts, networkx.MultiDiGraph(outputs=list(graph.outputs))
+    for names, op in ((graph.inputs, "input"), (graph.constants, "constant")):
+        network.add_nodes_from((name, {"op": op, "type": str(facts[name].type)}) for name in names)
+    for node in graph.nodes:
+        for result in filter(None, node.outputs):
+            network.add_node(result, op=node.op, type=str(facts[result].type), node=node.name)
+            network.add_edges_from((name, result, {"index": i}) for i, name in enumerate(node.reads) if name)
+    return network

@@ -1,0 +1,50 @@
+"""Diagrams side by side, as one SVG image."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from eqsat.draw import dot, layers
+from eqsat.draw.diagram import INK, Diagram
+from eqsat.files import PathLike, failure, replacing
+
+HEADER, MARGIN = 28, 16
+
+
+@dataclass(frozen=True, repr=False)
+class Picture:
+    """Shows inline in a notebook. Graphviz lays it out where its `dot` program is installed."""
+
+    _panels: tuple[Diagram, ...]
+
+    @cached_property
+    def svg(self) -> str:
+        parts, left, bottom = [], 0.0, 0.0
+        for panel in self._panels:
+            width, height, elements = dot.rendered(panel) or layers.rendered(panel)
+            room = max(width, len(panel.title) * layers.LETTER) + MARGIN
+            parts.append(layers.text(left + room / 2, HEADER - 10, panel.title, 12, INK))
+            parts.append(f'<g transform="translate({left + (room - width) / 2:.0f} {HEADER})">{elements}</g>')
+            left, bottom = left + room, max(bottom, height + HEADER + MARGIN / 2)
+        size = f'width="{left:.0f}pt" height="{bottom:.0f}pt" viewBox="0 0 {left:.0f} {bottom:.0f}"'
+        ground = '<rect width="100%" height="100%" fill="white"/>'
+        return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', ground, *parts, "</svg>\n"])
+
+    @property
+    def dot(self) -> str:
+        """The source for Graphviz, one digraph a panel."""
+        return "\n".join(map(dot.source, self._panels)) + "\n"
+
+    def save(self, path: PathLike) -> None:
+        """Writes SVG, or DOT if the name ends in .dot or .gv."""
+        suffix = Path(path).suffix.lower()
+        if suffix not in ("", ".svg", ".dot", ".gv"):
+            raise failure(path, "a picture is saved as .svg or .dot")
+        with replacing(Path(path)) as file:
+            file.write((self.dot if suffix in (".dot", ".gv") else self.svg).encode())
+
+    def __repr__(self) -> str:
+        return f"<picture: {'; '.join(panel.title for panel in self._panels)}>"
+
+    def _repr_svg_(self) -> str:
+        return self.svg

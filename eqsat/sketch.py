@@ -1,0 +1,105 @@
+"""Graphs written in Python, as terms over tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from eqsat.cost import Sizes, cost_model
+from eqsat.engine.build import build
+from eqsat.engine.choose import choose
+from eqsat.engine.egraph import EGraph
+from eqsat.engine.lower import Lowered
+from eqsat.engine.offers import Market
+from eqsat.engine.saturate import Setting, saturate
+from eqsat.errors import EqsatError, brief, printable
+from eqsat.extract import greedy
+from eqsat.formats import load
+from eqsat.graph import Graph, Mismatch, Names, TensorType, dims
+from eqsat.ops import Dims, Input, Term
+from eqsat.ops.analysis import begin
+from eqsat.ops.op import Number, Variable, of_type
+
+
+def tensor(name: str, shape: Sequence[int | str], dtype: Any = "float32") -> Term:
+    """An input. A name in its shape is a dynamic dimension."""
+    sizes = () if isinstance(shape, str) or not isinstance(shape, Iterable) else tuple(shape)
+    if not name or not isinstance(name, str) or not isinstance(shape, list | tuple) or not all(map(_is_size, sizes)):
+        raise EqsatError(f"a tensor takes a name and a list of sizes or names, not {name!r} and {shape!r}")
+    type = TensorType(np.dtype(dtype), tuple(dims.size(n) if isinstance(n, str) else int(n) for n in sizes))
+    return Input(name, of_type(type))
+
+
+def _is_size(size: Any) -> bool:
+    return isinstance(size, str) or (isinstance(size, int | np.integer) and int(size) >= 0)
+
+
+def graph_of(outputs: Term | Sequence[Term] | Mapping[str, Term], opset: int | None = None) -> Graph:
+    """The ONNX graph that computes these terms, named `y` or `y0, y1, ...` unless a mapping names them.
+
+    Nothing is simplified, but equal subterms are one value.
+    """
+    from eqsat.formats.onnx.format import DEFAULT_OPSET, Onnx
+
+    if not isinstance(outputs, Mapping):
+        outputs = {"y": outputs} if isinstance(outputs, Term) else {f"y{i}": t for i, t in enumerate(outputs)}
+    if not outputs or not all(isinstance(term, Term) for term in outputs.values()):
+        raise EqsatError("the outputs of a graph must be terms over eqsat.tensor(...)")
+    egraph, format = EGraph(), Onnx.new(opset or DEFAULT_OPSET)
+    nodes = _added(egraph, outputs.values())
+    inputs = _inputs(nodes)
+    if clash := [name for name in outputs if name in inputs]:
+        raise EqsatError(printable(f"'{clash[0]}' names both an input and an output; pass {{'name': term}}"))
+    shell = Graph(format, {name: term.facts.type for name, term in inputs.items()}, tuple(outputs), ())
+    values = {name: nodes[term] for name, term in (*inputs.items(), *outputs.items())}
+    market = Market(Lowered(shell, begin(shell), egraph, values, [], ()), format, cost_model("nodes"), Sizes(shell))
+    if lacking := [term for term, node in nodes.items() if term.op is not Dims and not market.offer(node)]:
+        raise EqsatError(f"ONNX opset {format.opset} cannot write {lacking[0].op} of {lacking[0].facts.type}")
+    if any(node.op is Dims for node in egraph.nodes):
+        _compute_shapes(market)
+    return build(market, choose(market, None, greedy), Names(values))[0]
+
+
+def as_graph(model: Any, format: str | None = None) -> Graph:
+    """Whatever `load` takes, or whatever `graph_of` does."""
+    items = list(model.values()) if isinstance(model, Mapping) else model
+    first = items[0] if isinstance(items, list | tuple) and items else items
+    return graph_of(model) if isinstance(first, Term) else load(model, format)
+
+
+def _added(egraph: EGraph, terms: Iterable[Term]) -> dict[Term, int]:
+    nodes: dict[Term, int] = {}
+    stack = list(terms)[::-1]
+    while stack:
+        if missing := [arg for arg in stack[-1].args if arg not in nodes]:
+            stack += reversed(missing)
+            continue
+        term = stack.pop()
+        if term.op in (Variable, Number):
+            raise EqsatError(f"'{term}' belongs in a rule's pattern; a graph's inputs come from eqsat.tensor(...)")
+        attrs = tuple(tuple(attr) if isinstance(attr, list) else attr for attr in term.attrs)
+        operands = tuple(egraph.ref(nodes[arg]) for arg in term.args)
+        try:
+            nodes[term] = egraph.add(Term(term.op, attrs, operands))
+        except (Mismatch, TypeError, IndexError) as error:
+            types = " and ".join(str(operand.facts.type) for operand in operands)
+            raise EqsatError(f"{term.op} of {types}: {brief(error)}") from error
+    return nodes
+
+
+def _inputs(nodes: Mapping[Term, int]) -> dict[str, Term]:
+    inputs: dict[str, Term] = {}
+    for term in nodes:
+        if term.op is Input and nodes[inputs.setdefault(term.attrs[0], term)] != nodes[term]:
+            raise EqsatError(printable(f"two inputs of different types are named '{term.attrs[0]}'"))
+    return inputs
+
+
+def _compute_shapes(market: Market) -> None:
+    """A dynamic shape is an attribute in a term, and a tensor in ONNX. The library knows how to compute one."""
+    from eqsat.rewrites import LIBRARY
+
+    rules = [rule for rule in LIBRARY if rule.patterns[0].op is Dims]
+    saturate(market.lowered.egraph, rules, Setting(needs=market.needs))
