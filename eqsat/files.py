@@ -78,3 +78,18 @@ def _reported(path: Path) -> Iterator[None]:
 
 def _cause(error: Exception) -> str:
     return (getattr(error, "strerror", None) or str(error)).lower()
+
+
+def named(model: object, message: str) -> str:
+    """The message, after the model's path if it has one."""
+    return str(failure(model, message)) if isinstance(model, str | os.PathLike) else message
+
+
+@contextmanager
+def about(model: object) -> Iterator[None]:
+    """Puts the model's path before an error's message."""
+    try:
+        yield
+    except EqsatError as error:
+        error.args = (named(model, str(error)),)
+        raise

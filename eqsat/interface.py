@@ -63,7 +63,7 @@ def _with_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
         return sizes.get(dim.atom.name, dim) if isinstance(dim, Sym) and dim.atom else dim
 
     inputs = {name: t._replace(shape=t.shape and tuple(map(sized, t.shape))) for name, t in graph.inputs.items()}
-    return replace(graph, inputs=inputs)
+    return graph.format.completed(replace(graph, inputs=inputs))
 
 
 def with_distinct_dims(graph: Graph) -> Graph:

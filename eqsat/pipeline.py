@@ -26,7 +26,7 @@ from eqsat.ops.op import Unfaithful
 from eqsat.rules import Rule, Stage
 
 MAX_PASSES = 8  # over the stages, where a budget cuts one short and it still pays
-WHOLE_RECORD = 2000  # e-nodes; up to here the last extraction also sees what earlier stages set aside
+WHOLE_RECORD = 400  # e-nodes; up to here the last extraction also sees what earlier stages set aside
 INLINE_IF = "inline-known-branch"
 
 

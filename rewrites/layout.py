@@ -224,6 +224,15 @@ RULES = [
         stage=EXPLORE,
         says="Pad(Transpose(x, p))",
     ),
+    # Without this, one user of a value's old shape would keep the whole network above it in that shape.
+    rule(
+        "unflatten",
+        Reshape(x, s),
+        lambda root, x: [(x, Reshape(root, x.shape))],
+        when=lambda x, s: x.rank > 2 and s == (dims.product(x.shape[:-1]), x.shape[-1]),
+        stage=FLATTEN,
+        says="root, where x = Reshape(root)",
+    ),
     rule("reshape-before-unary", Reshape(f(x), s), f(Reshape(x, s)), stage=EXPLORE | FLATTEN),
     rule(
         "reshape-before-binary",
@@ -272,7 +281,7 @@ RULES = [
         "reshape-before-split",
         Reshape(Pick(Split(x, axis, sizes), index), s),
         reshape_before_split,
-        stage=LATER,
+        stage=MERGE | FLATTEN,
         says="Split(Reshape(x)).index",
     ),
     rule(

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from eqsat.graph import dims
-from eqsat.graph.types import FLOATS
-from eqsat.ops import Concat, Gemm, Pick, Reshape, Split, Term, Transpose
+from eqsat.graph.types import FLOAT32, FLOATS
+from eqsat.ops import Concat, Gemm, Pick, Reshape, Split, Term, Transpose, TransposedMatMul
 from eqsat.ops.op import concrete
 from eqsat.rules import ROUNDING, each, rule, variables, widened
 
@@ -23,6 +23,7 @@ from .common import (
     is_moderate,
     k,
     laid,
+    last_two_swapped,
     p,
     transposed,
     w,
@@ -212,6 +213,21 @@ RULES = [
         when=lambda root, a, b, flip_a, flip_b: root.shape == Gemm([a, b], flip_a, flip_b).shape,
         tags=ROUNDING,
         stage=LATER,
+    ),
+    rule(
+        "flip-batched",
+        a @ Transpose(b, p),
+        TransposedMatMul(a, b),
+        when=lambda a, p: len(p) > 2 and a.rank > 2 and p == last_two_swapped(len(p)),
+        dtypes=[FLOAT32],
+        stage=LATER,
+    ),
+    rule(
+        "expand-flip",
+        TransposedMatMul(a, b),
+        lambda a, b: TransposedMatMul.expanded([a, b], ()),
+        stage=LATER,
+        says="a @ Transpose(b)",
     ),
     rule("flip-left", Transpose(a, SWAP) @ b, Gemm([a, b], True, False), dtypes=FLOATS, stage=LATER),
     rule("flip-right", a @ Transpose(b, SWAP), Gemm([a, b], False, True), dtypes=FLOATS, stage=LATER),

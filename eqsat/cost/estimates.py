@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from eqsat.cost.model import CostModel, Operation, Sizes, Written, operators_in
 from eqsat.errors import EqsatError
-from eqsat.ops import Conv, ConvTranspose, Facts, Gemm, MatMul, Opaque, Term, Trait
+from eqsat.ops import Conv, ConvTranspose, Facts, Gemm, MatMul, Opaque, Term, Trait, TransposedMatMul
 from eqsat.ops.products import DENSE, BiasedConv, BiasedConvTranspose
 
 # ONNX Runtime on one core of a CPU, in microseconds.
@@ -16,7 +16,7 @@ PER_BYTE_LOADED = 1 / 12_000  # weights, which are not
 PER_BYTE_STORED = 1 / 20_000
 FREE_BYTES = 256  # a constant this small is an attribute in all but name
 
-PRODUCTS = frozenset({MatMul, Gemm, Conv, ConvTranspose, BiasedConv, BiasedConvTranspose})
+PRODUCTS = frozenset({MatMul, TransposedMatMul, Gemm, Conv, ConvTranspose, BiasedConv, BiasedConvTranspose})
 
 
 def _elements(facts: Facts, sizes: Sizes) -> int:

@@ -18,7 +18,7 @@ from eqsat.ops.analysis import substituted
 from eqsat.ops.op import Unfaithful, of_constant
 from eqsat.rules import Head, Rule, Stage, Tag
 from eqsat.rules.patterns import bind, subterms
-from eqsat.rules.rule import Bindings, terms_in
+from eqsat.rules.rule import Bindings, Equality, terms_in
 
 SATURATED, ROUND_LIMIT, NODE_LIMIT, TIME_LIMIT = "saturated", "round limit", "node limit", "time limit"
 TIDYING_ROUNDS = 4  # in which only simplifying rules go on, once the others have used up the budget
@@ -113,7 +113,9 @@ class _Saturation:
             egraph.round += 1
             self.round = Round(egraph.round)
             matches = self.search()
-            finished = self.apply(matches if stop == SATURATED else [m for m in matches if m[0].stage is Stage.SIMPLIFY], stop)
+            finished = self.apply(
+                matches if stop == SATURATED else [m for m in matches if m[0].stage is Stage.SIMPLIFY], stop
+            )
             self.round.nodes, self.round.classes = len(egraph.live), len(set(map(egraph.find, egraph.live)))
             self.round.seconds = time.perf_counter() - start
             self.setting.observe(self.round)
@@ -193,14 +195,7 @@ class _Saturation:
 
     def fire(self, rule: Rule, matches: tuple[Match, ...], bindings: Bindings) -> None:
         egraph = self.egraph
-        equalities = rule.rewrite(bindings)
-        if not equalities or not is_allowed(egraph, rule, bindings, equalities, self.setting.banned):
-            return
-        try:
-            equalities = [(left, substituted(right, _computed)) for left, right in equalities]
-        except Unfaithful:
-            return
-        for left, right in equalities:
+        for left, right in equalities_of(egraph, rule, bindings, self.setting.banned):
             parts: list[int] = []
             old, new = egraph.add(left), egraph.add(right, parts)
             classes = egraph.find(old), egraph.find(new)
@@ -217,6 +212,17 @@ class _Saturation:
                 self.matcher.retire(old)
 
 
+def equalities_of(egraph: EGraph, rule: Rule, bindings: Bindings, banned: Collection[Hashable]) -> list[Equality]:
+    """What a match gives in this e-graph."""
+    equalities = rule.rewrite(bindings)
+    if not equalities or not is_allowed(egraph, rule, bindings, equalities, banned):
+        return []
+    try:
+        return [(left, substituted(right, _computed)) for left, right in equalities]
+    except Unfaithful:
+        return []
+
+
 def _computed(term: Term) -> Term | None:
     """A bias derived from a weight is computed at once, so that two derivations of it are one constant."""
     if term.op is Const and isinstance(value := term.attrs[0], Derived) and value.size <= SMALL:
@@ -225,7 +231,7 @@ def _computed(term: Term) -> Term | None:
 
 
 def is_allowed(
-    egraph: EGraph, rule: Rule, bindings: Bindings, equalities: list[tuple[Term, Term]], banned: Collection[Hashable]
+    egraph: EGraph, rule: Rule, bindings: Bindings, equalities: list[Equality], banned: Collection[Hashable]
 ) -> bool:
     """Whether what a rule assumes beyond its guards holds here."""
     roots = bindings["root"] if rule.shared else [bindings["root"]]

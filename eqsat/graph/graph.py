@@ -15,6 +15,7 @@ from eqsat.graph.constants import Constant
 from eqsat.graph.types import TensorType
 
 if TYPE_CHECKING:
+    from eqsat.draw import Picture
     from eqsat.ops.format import Format
 
 
@@ -80,6 +81,17 @@ class Graph:
     def save(self, path: PathLike) -> None:
         """Writes the graph in its format, atomically."""
         self.format.save(self, Path(path))
+
+    def draw(self, around: str | None = None, limit: int | None = None) -> Picture:
+        """A picture of the graph, or of the neighbourhood of one value."""
+        from eqsat.draw import draw
+
+        return draw(self, around, limit)
+
+    def to_networkx(self) -> Any:
+        from eqsat.draw.graphs import to_networkx
+
+        return to_networkx(self)
 
     def walk(self) -> Iterator[Graph]:
         """This graph and every body inside it."""

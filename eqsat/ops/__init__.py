@@ -1,6 +1,17 @@
 """The core vocabulary. Each operator is defined once: its result type, value facts, numpy kernel and work."""
 
-from eqsat.ops.composites import Attention, BatchNorm, Gelu, HardSwish, LayerNorm, RMSNorm, Rotary, Swish, TanhGelu
+from eqsat.ops.composites import (
+    Attention,
+    BatchNorm,
+    Gelu,
+    HardSwish,
+    LayerNorm,
+    RMSNorm,
+    Rotary,
+    Swish,
+    TanhGelu,
+    TransposedMatMul,
+)
 from eqsat.ops.elementwise import (
     BINARY,
     UNARY,
@@ -177,6 +188,7 @@ __all__ = [
     "Tile",
     "Trait",
     "Transpose",
+    "TransposedMatMul",
     "Where",
     "Xor",
     "const",

@@ -76,6 +76,10 @@ def _batch_norm(x: Term, scale: Term, shift: Term, mean: Term, variance: Term, e
     return x * per_channel(factor, x.rank) + per_channel(shift - mean * factor, x.rank)
 
 
+def _transposed_product(a: Term, b: Term) -> Term:
+    return a @ Transpose(b, (*range(b.rank - 2), b.rank - 1, b.rank - 2))
+
+
 def _attention_type(operands: list[Facts], scale: float, heads: tuple[int, int] | None) -> Facts:
     q, k, v = (facts.dims for facts in operands[:3])
     if not len(q) == len(k) == len(v) == (3 if heads else 4):
@@ -122,6 +126,16 @@ TanhGelu = _activation("TanhGelu", lambda x: x * 0.5 * (Tanh((x + x**3 * GELU_CU
 Swish = _activation("Swish", lambda x: x * Sigmoid(x), TRANSCENDENTAL + 1)
 HardSwish = _activation("HardSwish", lambda x: x * HardSigmoid(x, SIXTH, 0.5), 3)
 
+# A product whose right operand is read with its last two axes swapped.
+TransposedMatMul = _composite(
+    "TransposedMatMul",
+    2,
+    (),
+    lambda a, b: of_type(_transposed_product(ref(0, a), ref(1, b)).facts.type),
+    _transposed_product,
+    traits=Trait.FUSED,
+    flops=lambda a, b: a[-1] / DENSE,
+)
 # Both normalize over the last `count` axes.
 LayerNorm = _composite(
     "LayerNorm",

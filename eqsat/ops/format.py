@@ -74,6 +74,10 @@ class Format(ABC):
         """Whether a node with no meaning draws random numbers."""
         return bool(node.attrs.get("random"))
 
+    def completed(self, graph: Graph) -> Graph:
+        """With the types of those inputs that follow from the others'."""
+        return graph
+
     def pinned(self, graph: Graph) -> Collection[Node]:
         """Nodes to leave as they are, although their meaning is known."""
         return ()

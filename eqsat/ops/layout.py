@@ -85,6 +85,12 @@ def _transpose(x: Array, perm: tuple[int, ...]) -> Array:
     return result
 
 
+def _transpose_flops(x: tuple[int, ...], perm: tuple[int, ...]) -> float:
+    """ONNX Runtime copies whole rows, has a fast path for moving one axis, and else goes element by element."""
+    rests = ([axis for axis in perm if axis != moved and x[axis] != 1] for moved in perm)
+    return 1 if not perm or perm[-1] == len(perm) - 1 or any(rest == sorted(rest) for rest in rests) else 8
+
+
 def _concat_type(operands: Sequence[Facts], axis: int) -> Facts:
     shape = operands[0].dims
     for other in operands[1:]:
@@ -149,7 +155,7 @@ Transpose = _moving(
     ("perm",),
     _transpose_type,
     _transpose,
-    flops=lambda x, perm: 0.5 if not perm or perm[-1] == len(perm) - 1 else 4,
+    flops=_transpose_flops,
 )
 Expand = _moving(
     "Expand",
@@ -192,7 +198,7 @@ Gather = _moving(
     np.take,
     traits=Trait.PARTIAL,
     # One call of memcpy for each block behind the axis.
-    flops=lambda x, indices, axis: 40 / max(1, int(np.prod(concrete(x[axis + 1 :])))),
+    flops=lambda x, indices, axis: 60 / max(1, int(np.prod(concrete(x[axis + 1 :])))),
 )
 GatherElements = _moving(
     "GatherElements",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Flag, IntEnum, auto
+from enum import Flag, auto
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -34,12 +34,13 @@ class Tag(Flag):
     ROUNDING = auto()  # holds over the reals
 
 
-class Stage(IntEnum):
-    """When a rule joins in. Each stage starts from the best graph of the one before."""
+class Stage(Flag):
+    """When a rule runs. Each stage starts from the best graph of the one before, so their choices do not multiply."""
 
-    SIMPLIFY = 0  # leads to a smaller term
-    EXPLORE = 1  # pays only together with others
-    RESTRUCTURE = 2  # changes whole layers, and would multiply the choices of the stage before
+    SIMPLIFY = auto()  # leads to a simpler term; such a rule runs in every stage
+    EXPLORE = auto()  # pays only together with others
+    MERGE = auto()  # makes one operator of parallel ones
+    FLATTEN = auto()  # keeps activations two-dimensional
 
 
 @dataclass(frozen=True)

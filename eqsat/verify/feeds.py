@@ -4,22 +4,30 @@ import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from eqsat.cost.estimates import PRODUCTS
 from eqsat.errors import EqsatError, brief, printable
 from eqsat.files import PathLike, failure, open_input
 from eqsat.graph import Array, Graph, Sym, TensorType, dims
 from eqsat.graph.types import BOOL, INTEGERS, UNKNOWN
-from eqsat.ops import Cast, Gather, Trait
+from eqsat.ops import BatchNorm, Cast, Gather, Log, Sqrt, Term, Trait
 from eqsat.ops.analysis import analyse
 from eqsat.ops.format import Feeds
 from eqsat.ops.op import Ref
+from eqsat.rules.patterns import subterms
 
 MAX_ELEMENTS = 1 << 28
 # Tried in turn: the size of a leading axis, that of the others, and how far each name is from the one before.
 SIZES = ((2, 7, 1), (3, 20, 1), (1, 32, 0), (2, 64, 0), (1, 224, 0), (1, 16000, 0), (2, 2, 0), (1, 1, 0))
+
+
+class Role(NamedTuple):
+    rows: int | None = None  # of the smallest table that it indexes
+    positive: bool = False
+    weight: bool = False  # then it is drawn small, or a deep network would overflow
 
 
 class NoFeeds(Exception):
@@ -60,7 +68,7 @@ def _fitted(feeds: Mapping[str, Any], graph: Graph) -> Feeds:
 
 def generated(graph: Graph) -> Iterator[Feeds]:
     """Seeded inputs at one size after another, for a caller to take those that the graph accepts."""
-    rows = _rows_indexed(graph)
+    roles = _roles(graph)
     for seed, (leading, usual, step) in enumerate(SIZES):
         rng = np.random.default_rng(seed)
         sizes: dict[str, int] = {}
@@ -71,36 +79,52 @@ def generated(graph: Graph) -> Iterator[Feeds]:
                     sizes.setdefault(dim.atom.name, leading if is_leading else usual + step * len(sizes))
         inputs = {name: type for name, type in graph.inputs.items() if name not in graph.defaults}
         try:
-            yield {name: _drawn(name, type, sizes, rows.get(name), rng) for name, type in inputs.items()}
+            yield {name: _drawn(name, type, sizes, roles.get(name, Role()), rng) for name, type in inputs.items()}
         except NoFeeds:
             if not seed:
                 raise
 
 
-def _drawn(name: str, type: TensorType, sizes: Mapping[str, int], rows: int | None, rng: np.random.Generator) -> Array:
+def _drawn(name: str, type: TensorType, sizes: Mapping[str, int], role: Role, rng: np.random.Generator) -> Array:
     shape = (3,) if type.shape is None else tuple(dims.evaluate(dim, sizes) for dim in type.shape)
     if type.dtype == UNKNOWN or math.prod(shape) > MAX_ELEMENTS:
         raise NoFeeds(f"no input can be generated for '{printable(name)}' of {type}")
     if type.dtype.kind == "O":
         return np.asarray(rng.choice(["a", "b", "ab"], shape), object)
     if type.dtype not in INTEGERS and type.dtype != BOOL:
-        return np.asarray(rng.standard_normal(shape, np.float32), type.dtype)
-    if rows or (type.dtype.itemsize == 1 and type.dtype != BOOL):
-        return np.asarray(rng.integers(0, min(rows or 128, np.iinfo(type.dtype).max), shape), type.dtype)
+        spread = max(math.prod(shape[1:]), 1) ** -0.5 if role.weight else 1
+        return np.asarray(
+            rng.random(shape) + 0.5 if role.positive else rng.standard_normal(shape, "f") * spread, type.dtype
+        )
+    if role.rows or (type.dtype.itemsize == 1 and type.dtype != BOOL):
+        return np.asarray(rng.integers(0, min(role.rows or 128, np.iinfo(type.dtype).max), shape), type.dtype)
     if len(shape) < 2 and type.dtype != BOOL:  # lengths and counts
         return np.asarray(rng.integers(1, 3, shape), type.dtype)
     return np.asarray(rng.random(shape) < 0.75, type.dtype)  # masks
 
 
-def _rows_indexed(graph: Graph) -> dict[str, int]:
-    """For each input that indexes tables, the number of rows in the smallest."""
-    if not any(type.dtype in INTEGERS for type in graph.inputs.values()):
-        return {}
-    sources, rows = {name: name for name in graph.inputs}, dict[str, int]()
+def _roles(graph: Graph) -> dict[str, Role]:
+    """What the operators that an input reaches, through moves and casts, ask of its elements."""
+    sources, roles = {name: name for name in graph.inputs}, dict[str, Role]()
     for node, term in analyse(graph).meanings.items():
-        names = [sources.get(arg.attrs[0]) if arg.op is Ref else None for arg in term.args]
-        if term.op is Gather and names[1] and isinstance(length := term.args[0].shape[term.attrs[0]], int):
-            rows[names[1]] = min(rows.get(names[1], length), length)
-        elif len(names) == 1 and names[0] and (Trait.MOVES in term.op.traits or term.op is Cast):
-            sources[node.outputs[0]] = names[0]
-    return rows
+        for part in subterms(term):
+            for index, name in enumerate(_source(arg, sources) for arg in part.args):
+                if name:
+                    roles[name] = _with_use(roles.get(name, Role()), part, index)
+        if name := _source(term, sources):
+            sources[node.outputs[0]] = name
+    return roles
+
+
+def _source(term: Term, sources: Mapping[str, str]) -> str | None:
+    while len(term.args) == 1 and (Trait.MOVES in term.op.traits or term.op is Cast):
+        term = term.args[0]
+    return sources.get(term.attrs[0]) if term.op is Ref else None
+
+
+def _with_use(role: Role, user: Term, index: int) -> Role:
+    if user.op is Gather and index == 1 and isinstance(rows := user.args[0].shape[user.attrs[0]], int):
+        return role._replace(rows=min(role.rows or rows, rows))
+    if user.op in (Sqrt, Log) or (user.op is BatchNorm and index == 4):
+        return role._replace(positive=True)
+    return role._replace(weight=True) if user.op in PRODUCTS and index == 1 else role

@@ -11,7 +11,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from eqsat.formats.onnx import kernels, meanings, opaque, runtime, spellings, write
 from eqsat.graph import Constant, DType, Graph, Node
-from eqsat.ops import Facts, Op, Term
+from eqsat.ops import Facts, Op, Term, declared
 from eqsat.ops.format import Format, Runner, Scope, Spelling
 
 DEFAULT_OPSET = 18
@@ -37,12 +37,16 @@ class Onnx(Format):
         return cls(ModelProto(ir_version=version, opset_import=imports, producer_name="eqsat"))
 
     def meaning(self, node: Node, operands: Sequence[Term | None], scope: Scope) -> Term | None:
+        if node.op in declared.DECLARED:
+            return declared.meaning(node, operands)
         term = meanings.meaning(node, operands, self.opset, scope)
         if term is not None:
             self._in_use.add((node.op, _worked_on(node.op, operands, term)))
         return term
 
     def spell(self, term: Term, scope: Scope) -> Spelling | None:
+        if own := declared.spelling(term):
+            return own
         if (spelling := spellings.spell(term, self.opset, scope)) is None:
             return None
         op, dtype = spelling.op, _worked_on(spelling.op, spelling.operands, term)
@@ -58,6 +62,9 @@ class Onnx(Format):
 
     def signature(self, node: Node) -> Hashable | None:
         return opaque.signature(node, self.opset)
+
+    def is_random(self, node: Node) -> bool:
+        return node.op in opaque.RANDOM
 
     def pinned(self, graph: Graph) -> Collection[Node]:
         """Runtimes fuse an operator with the dequantization before it and the quantization after it."""

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from eqsat.formats.onnx.declared import reference_kernels
 from eqsat.graph import Graph
 from eqsat.ops.format import Runner
 
@@ -31,10 +32,11 @@ def session(graph: Graph, *, fused: bool = False, threads: int = 0) -> Any:
 
 
 def runner(graph: Graph) -> tuple[str, Runner]:
-    if has_onnxruntime():
+    kernels = reference_kernels(graph)
+    if has_onnxruntime() and not kernels:
         loaded = session(graph)
         return "onnxruntime", lambda feeds: list(loaded.run(None, dict(feeds)))
     from onnx.reference import ReferenceEvaluator
 
-    evaluator = ReferenceEvaluator(graph.format.model(graph))
+    evaluator = ReferenceEvaluator(graph.format.model(graph), new_ops=kernels)
     return "onnx.reference", lambda feeds: list(evaluator.run(None, dict(feeds)))

@@ -13,6 +13,7 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
 
 from eqsat.files import replacing, scratch_beside
 from eqsat.formats.onnx import wire
+from eqsat.formats.onnx.declared import import_domains
 from eqsat.formats.onnx.nodes import node_proto
 from eqsat.formats.onnx.tensors import code_of, declared_type, value_info
 from eqsat.graph import Constant, Graph, TensorType
@@ -37,6 +38,7 @@ def _inline(tensor: TensorProto, value: Constant, is_main: bool) -> None:
 def to_proto(format: Onnx, graph: Graph, place: Place = _inline) -> ModelProto:
     model = ModelProto()
     model.CopyFrom(format.shell)
+    import_domains(graph, model)
     if graph.missing:
         model.ClearField("training_info")  # it holds weights too
         note = {"version": STRIPPED_VERSION, "weights": dict(graph.missing)}
