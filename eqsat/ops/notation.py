@@ -31,7 +31,7 @@ SIGN, TIGHTEST = 5, 7
 def written(term: Term, name: Callable[[Term], str | None] = lambda term: None, outer: int = 0) -> str:
     """`name` may give any subterm a name to stand in its place."""
     if (given := name(term)) is not None:
-        return given
+        return f"({given})" if given.startswith("-") and outer > SIGN else given
     op, attrs, args = term.op, term.attrs, term.args
     if op in (Variable, Input, Const, Number, Ref):
         return printable(f"%{attrs[0]}" if op is Ref and isinstance(attrs[0], int) else _attribute(attrs[0]))

@@ -1,0 +1,32 @@
+"""`eqsat restore`."""
+
+from pathlib import Path
+
+import click
+
+from eqsat.cli.arguments import FILE
+
+
+@click.command()
+@click.argument("model", type=FILE)
+@click.option("-o", "--output", type=FILE, required=True, help="Where to write the model. It may be MODEL itself.")
+@click.option("--weights", type=FILE, help="The safetensors file that `eqsat strip` wrote.")
+@click.option("--random", type=click.IntRange(min=0), metavar="SEED", help="Fill in fresh weights instead.")
+@click.option("--format", metavar="NAME", help="The format of MODEL, where its content does not tell.")
+def restore(model: Path, output: Path, weights: Path | None, random: int | None, format: str | None) -> None:
+    """Put weights back into a stripped MODEL."""
+    if (weights is None) == (random is None):
+        raise click.UsageError("give either --weights or --random")
+    from eqsat import edit
+    from eqsat.files import about, check_writable, failure
+    from eqsat.formats import load
+    from eqsat.show.program import counted
+
+    if weights and weights.resolve() == output.resolve():
+        raise failure(output, "the model would overwrite the weights")
+    check_writable(output)
+    graph = load(model, format)
+    with about(None if weights else model):  # an error about weights names their file
+        restored = edit.restore(graph, weights, random=random)
+    restored.save(output)
+    click.echo(f"put in {counted(len(graph.missing), 'weight' if weights else 'random weight')}")

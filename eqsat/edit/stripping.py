@@ -1,0 +1,129 @@
+"""Taking a graph's weights out, and putting them back."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eqsat.edit.learned import attribute_weights, learned
+from eqsat.edit.store import Weights, bits_of
+from eqsat.errors import EqsatError, printable
+from eqsat.files import PathLike, about
+from eqsat.formats import load
+from eqsat.graph import Array, Constant, Graph, Names, Node, TensorType, dims
+from eqsat.graph.constants import SMALL, Deferred, constant
+from eqsat.graph.types import BOOL, UNKNOWN
+from eqsat.interface import check_names
+from eqsat.ops.op import concrete
+from eqsat.show.lookup import Index
+
+CONSTANT, DEFAULT = "constant", "default"  # what a missing weight was
+
+
+def strip(model: Any, keep: Collection[str] = ()) -> tuple[Graph, Weights]:
+    """The graph with a marked input for each learned weight, and the weights. `keep` names what is to stay."""
+    graph, keep = load(model), [keep] if isinstance(keep, str) else keep
+    index = Index(graph)
+    check_names(keep, sorted({*graph.names(), *(node.name for node in index.nodes)}) if keep else (), "value or node")
+    for node, key in attribute_weights(graph, keep):
+        where = f"{index.title(node)} holds numbers in its attribute {printable(key)}, which cannot be taken out"
+        raise EqsatError(f"{where}; if they are no secret, keep '{printable(node.name or node.outputs[0])}'")
+    names = learned(graph).difference(keep)
+    bodies = list(graph.walk())[1:]
+    if stuck := [name for body in bodies for name in body.defaults if name in names]:
+        raise EqsatError(f"'{printable(stuck[0])}' is the default of a body's input, which cannot be taken out")
+    constants = {name: value for part in graph.walk() for name, value in part.constants.items() if name in names}
+    defaults = {name: value for name, value in graph.defaults.items() if name in names}
+    stripped = replace(
+        _without(graph, names, Names(graph.names())),
+        inputs={**graph.inputs, **{name: TensorType(value.dtype, value.shape) for name, value in constants.items()}},
+        defaults={name: value for name, value in graph.defaults.items() if name not in names},
+        missing={**graph.missing, **dict.fromkeys(defaults, DEFAULT), **dict.fromkeys(constants, CONSTANT)},
+    )
+    return stripped, Weights({**defaults, **constants})
+
+
+def _without(graph: Graph, names: set[str], fresh: Names) -> Graph:
+    """Without these constants. A body then captures its weights from the main graph."""
+
+    def in_body(body: Graph) -> Graph:
+        body, identity = _without(body, names, fresh), graph.format.identity
+        # A body must make its own outputs.
+        copies = {name: fresh.fresh(name) for name in body.outputs if name in names} if identity else {}
+        nodes = (Node(identity or "", (name,), (copy,)) for name, copy in copies.items())
+        return replace(body, nodes=(*body.nodes, *nodes), outputs=tuple(copies.get(n, n) for n in body.outputs))
+
+    def in_node(node: Node) -> Node:
+        bodies = {key: in_body(body) for key, body in node.bodies.items()}
+        return replace(node, attrs={**node.attrs, **bodies}) if bodies else node
+
+    constants = {name: value for name, value in graph.constants.items() if name not in names}
+    return replace(graph, nodes=tuple(map(in_node, graph.nodes)), constants=constants)
+
+
+def restore(model: Any, weights: PathLike | Mapping[str, Any] | None = None, *, random: int | None = None) -> Graph:
+    """A stripped graph with weights again: those of a safetensors file or a mapping, or fresh ones from a seed."""
+    graph = load(model)
+    if (weights is None) == (random is None):
+        raise EqsatError("give either the weights or a seed for random ones")
+    if weights is None and not graph.missing:
+        raise EqsatError("no weight is missing; strip the model first")
+    if weights is None:
+        given = {name: _random(name, graph.inputs[name], random or 0) for name in graph.missing}
+    elif isinstance(weights, Weights):
+        given = weights.constants
+    elif isinstance(weights, Mapping):
+        given = {name: constant(np.array(array)) for name, array in weights.items()}
+    else:
+        given = Weights.load(weights).constants
+    with about(weights):
+        _check_fit(graph, given)
+    given = Weights(given).constants
+    return replace(
+        graph,
+        inputs={name: type for name, type in graph.inputs.items() if graph.missing.get(name, DEFAULT) == DEFAULT},
+        constants={**{name: given[name] for name, was in graph.missing.items() if was != DEFAULT}, **graph.constants},
+        defaults={**{name: given[name] for name, was in graph.missing.items() if was == DEFAULT}, **graph.defaults},
+        missing={},
+    )
+
+
+def _check_fit(graph: Graph, given: Mapping[str, Constant]) -> None:
+    def named(names: list[str]) -> str:
+        return printable(f"'{names[0]}'") + f" and {len(names) - 1} more" * (len(names) > 1)
+
+    if absent := [name for name in graph.missing if name not in given]:
+        raise EqsatError(f"the weights lack {named(absent)}")
+    if spare := [name for name in given if name not in graph.missing]:
+        hint = "" if graph.missing else "; the model is not stripped"
+        raise EqsatError(f"the weights have {named(spare)}, which the model does not miss{hint}")
+    for name, value in given.items():
+        if (wanted := graph.inputs[name]).conflicts_with(type := TensorType(value.dtype, value.shape)):
+            raise EqsatError(f"the weight {named([name])} is {type}, and the model needs {wanted}")
+
+
+def _random(name: str, type: TensorType, seed: int) -> Constant:
+    if type.dtype == UNKNOWN or type.shape is None or not dims.is_static(type.shape):
+        raise EqsatError(f"no random '{printable(name)}' can be made, since its type is known only as {type}")
+    shape = concrete(type.shape)
+
+    def draw() -> Array:
+        generator = np.random.default_rng([seed, *name.encode(errors="replace")])
+        return _drawn(generator, type.dtype, shape).astype(type.dtype, copy=False)
+
+    return constant(draw()) if math.prod(shape) <= SMALL else Deferred(type.dtype, shape, draw)
+
+
+def _drawn(generator: np.random.Generator, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    """Values with which a network runs, and its activations stay in range."""
+    if dtype == BOOL:
+        return np.ones(shape)  # a mask that hides nothing
+    if "int" in dtype.name:  # wide ones may be indices, and narrow ones are quantized weights
+        limit = 1 if dtype.itemsize >= 4 else 2 ** (min(bits_of(dtype), 8) - 1)
+        return generator.integers(0 if dtype.name[0] == "u" else 1 - limit, limit, shape, np.int8)
+    if sum(size > 1 for size in shape) <= 1:
+        return generator.uniform(0.25, 0.75, shape)  # positive, since it may be a variance
+    fan_in = math.prod(shape[1:]) if len(shape) > 2 else max(shape)
+    return generator.standard_normal(shape, np.float32) / np.float32(math.sqrt(fan_in))

@@ -1,0 +1,99 @@
+"""The simplest formula that the rules find for one value, in core operators, whatever the format can write."""
+
+from collections import deque
+from dataclasses import replace
+
+from eqsat import ops
+from eqsat.engine.egraph import EGraph
+from eqsat.engine.lower import Lowered, lower
+from eqsat.engine.saturate import Budget, Setting, saturate
+from eqsat.extract import Problem, greedy
+from eqsat.graph import Graph, Node
+from eqsat.graph.constants import Literal
+from eqsat.ops import Facts, Term, Trait
+from eqsat.ops.op import ref
+from eqsat.rewrites import LIBRARY
+from eqsat.rules import CONSTANT, Stage, rule, variable, variables
+from eqsat.show.formulas import SHORT
+from eqsat.show.program import Program
+
+WINDOW = 24  # nodes; a formula of more is no easier to read than the listing
+BUDGET = Budget(rounds=12, growth=4, spare=300)
+
+x, y, to, axis, s = variables("x y to axis s")
+place = variable("place", CONSTANT)
+# These save no time, and show which of a shape's sizes a value is.
+READING = [
+    rule("pick-before-cast", ops.Gather(ops.Cast(x, to), place, axis), ops.Cast(ops.Gather(x, place, axis), to)),
+    rule(
+        "multiply-before-reshape",
+        ops.Reshape(x, s) * ops.Reshape(y, s),
+        ops.Reshape(x * y, s),
+        when=lambda x, y: x.shape == y.shape,
+    ),
+]
+RULES = [*(each for each in LIBRARY if each.stage is Stage.SIMPLIFY), *READING]
+
+
+def simplified(program: Program, name: str) -> Term:
+    """A term over the graph's values."""
+    window, is_whole = _window(program, name)
+    facts = program.analysis.facts
+    outer = {capture: facts[capture] for capture in window.captures}
+    lowered = lower(window, None if is_whole else outer)
+    saturate(lowered.egraph, RULES, Setting(BUDGET))
+    return _cheapest(lowered)
+
+
+def _window(program: Program, name: str) -> tuple[Graph, bool]:
+    """The nearest nodes before a value. It ends at nodes with no meaning, whose results stand as they are."""
+    graph, analysis = program.graph, program.analysis
+    taken: set[Node] = set()
+    sizes: set[Node] = set()  # of shapes and constants, which leave no trace in the formula
+    queue, is_whole = deque([name]), True
+    while queue:
+        node = program.index.producers.get(value := queue.popleft())
+        if node is None or node in taken:
+            continue
+        is_known = analysis.facts[value].elements is not None or analysis.facts[value].value is not None
+        if node not in analysis.meanings or (not is_known and len(taken) - len(sizes) >= WINDOW):
+            is_whole = False
+            continue
+        taken.add(node)
+        sizes.update([node] * is_known)
+        queue += node.inputs
+    nodes = tuple(node for node in graph.nodes if node in taken)
+    return replace(graph, nodes=nodes, outputs=(name,), types={}), is_whole
+
+
+def _cheapest(lowered: Lowered) -> Term:
+    egraph, graph = lowered.egraph, lowered.graph
+    stored = {lowered.values[name]: name for name in reversed(graph.constants.keys()) if name in lowered.values}
+    offers = [(node, cost) for node in range(len(egraph.nodes)) if (cost := _cost(egraph, node, stored)) is not None]
+    classes: dict[int, int] = {}
+
+    def number(node: int) -> int:
+        return classes.setdefault(egraph.find(node), len(classes))
+
+    own = [number(node) for node, _ in offers]
+    children = [tuple(map(number, egraph.nodes[node].operands)) for node, _ in offers]
+    root = number(lowered.roots[0])
+    terms: dict[int, Term] = {}
+    for eclass, offer in greedy(Problem(own, children, [cost for _, cost in offers], [root]), None).choice.items():
+        op, attrs, _ = egraph.nodes[node := offers[offer][0]]
+        facts: Facts = egraph.facts(node)
+        if op is ops.Input or node in stored:
+            terms[eclass] = ref(stored.get(node, attrs[0]), facts)
+        else:
+            terms[eclass] = Term(op, attrs, tuple(terms[child] for child in children[offer]), facts)
+    return terms[root]
+
+
+def _cost(egraph: EGraph, node: int, stored: dict[int, str]) -> float | None:
+    """How much a node adds to the reading. None for a constant that could be shown only as its type."""
+    op, attrs, operands = egraph.nodes[node]
+    if op is ops.Const and node not in stored:
+        return 0.02 if isinstance(attrs[0], Literal) and attrs[0].size <= SHORT else None
+    if not operands:
+        return 0.5 if op is ops.Fill else 0.01
+    return 0.9 if Trait.VIEW in op.traits else 1
