@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from eqsat.cost import CostModel, Sizes
@@ -15,17 +15,17 @@ from eqsat.engine.egraph import Union
 from eqsat.engine.lower import Lowered, lower
 from eqsat.engine.offers import Market
 from eqsat.engine.proofs import Proofs
-from eqsat.engine.saturate import SATURATED, Budget, Round, Setting, saturate
+from eqsat.engine.saturate import SATURATED, TIME_LIMIT, Budget, Round, Setting, saturate
 from eqsat.extract import Extractor, greedy
 from eqsat.graph import Graph, Names, Node
 from eqsat.graph.constants import Blob, Derived
-from eqsat.ops import Facts, Identity
+from eqsat.ops import Facts, Identity, Term
 from eqsat.ops.analysis import begin
 from eqsat.ops.format import Format
 from eqsat.ops.op import Unfaithful
 from eqsat.rules import Rule, Stage
 
-MAX_PASSES = 8  # over the stages, where a budget cuts one short and it still pays
+MAX_PASSES, WORTH_ANOTHER_PASS = 8, 0.9
 WHOLE_RECORD = 400  # e-nodes; up to here the last extraction also sees what earlier stages set aside
 INLINE_IF = "inline-known-branch"
 
@@ -102,29 +102,39 @@ Search = Callable[[Market, Choice | None, Plan], tuple[Choice, str]]
 
 def saturation(market: Market, start: Choice | None, plan: Plan) -> tuple[Choice, str]:
     """Saturates stage by stage, each from the best graph of the one before. Returns the last, and why it stopped."""
+    *early, last = [stage for stage in Stage if any(stage in rule.stage for rule in plan.rules)] or [Stage.SIMPLIFY]
+    stops = []
+    for stage in early:
+        if start is None:  # another format may need all the rules before it can write anything
+            stops.append(_saturate(market, plan, stage, market.needs))
+        else:
+            start, stop = _passes(market, start, plan, stage, False)
+            stops.append(stop)
+    choice, stop = _passes(market, start, plan, last, True)
+    return choice, next((cause for cause in (stop, *stops) if cause != SATURATED), SATURATED)
+
+
+def _passes(market: Market, start: Choice | None, plan: Plan, stage: Stage, is_last: bool) -> tuple[Choice, str]:
+    """One stage. Where the budget cuts it short and it has paid well, it goes on from its result."""
     egraph = market.lowered.egraph
-    setting = Setting(plan.budget, plan.deadline, plan.banned, market.needs, plan.observe)
-    stages = [stage for stage in Stage if any(stage in rule.stage for rule in plan.rules)] or [Stage.SIMPLIFY]
-    choice, stops = start, list[str]()
-    for stage in stages:
-        for _ in range(MAX_PASSES):
-            if stops and choice:
-                egraph.focus(node for offer in choice.offers for node in offer.parts)
-            stops.append(saturate(egraph, [rule for rule in plan.rules if rule.stage & (stage | Stage.SIMPLIFY)], setting))
-            is_last = stage is stages[-1]
-            if is_last and len(egraph.nodes) <= WHOLE_RECORD:
-                egraph.focus(range(len(egraph.nodes)))
-            if choice is None and not is_last:
-                break  # another format may need the later rules before it can write anything
-            before = choice.cost if choice else math.inf
-            choice = choose(
-                market, choice, greedy if stage is Stage.SIMPLIFY and not is_last else plan.extractor, plan.seconds_left
-            )
-            if stops[-1] == SATURATED or setting.late or not choice.cost < 0.95 * before:
-                break
-            stops[-1] = SATURATED  # the next pass takes it up
-    assert choice is not None
-    return choice, next((stop for stop in reversed(stops) if stop != SATURATED), SATURATED)
+    extractor = greedy if stage is Stage.SIMPLIFY and not is_last else plan.extractor
+    for _ in range(MAX_PASSES):
+        if start and not start.is_input:
+            egraph.focus(node for offer in start.offers for node in offer.parts)
+        # Other ways to compute a shape that there is a way for only widen the problem. They are left to the end.
+        stop = _saturate(market, plan, stage, market.needs if is_last else market.lacks())
+        if is_last and len(egraph.nodes) <= WHOLE_RECORD:
+            egraph.focus(range(len(egraph.nodes)))
+        before, start = start, choose(market, start, extractor, plan.seconds_left)
+        if stop in (SATURATED, TIME_LIMIT) or (before and not start.cost < WORTH_ANOTHER_PASS * before.cost):
+            break
+    assert start is not None
+    return start, stop
+
+
+def _saturate(market: Market, plan: Plan, stage: Stage, needs: Callable[[int], Iterable[Term]]) -> str:
+    rules = [rule for rule in plan.rules if rule.stage & (stage | Stage.SIMPLIFY)]
+    return saturate(market.lowered.egraph, rules, Setting(plan.budget, plan.deadline, plan.banned, needs, plan.observe))
 
 
 def optimized(graph: Graph, plan: Plan, search: Search = saturation) -> Outcome:

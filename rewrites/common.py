@@ -19,8 +19,7 @@ f = any_of("f", (op for op in UNARY if op is not Identity))
 g = any_of("g", BINARY)
 affine = any_of("affine", (Add, Mul))
 
-EXPLORE, MERGE, FLATTEN = Stage.EXPLORE, Stage.MERGE, Stage.FLATTEN
-LATER = EXPLORE | MERGE | FLATTEN
+EXPLORE, MERGE = Stage.EXPLORE, Stage.MERGE
 # In float16, the order of scaling and summing is often what keeps a value from overflowing.
 WIDE = frozenset({FLOAT32, FLOAT64})
 RING = WIDE | INTEGERS

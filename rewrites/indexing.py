@@ -16,7 +16,6 @@ from eqsat.rules import FILL, Head, each, rule, variable, widened
 
 from .common import (
     EXPLORE,
-    LATER,
     MERGE,
     SIGNED,
     a,
@@ -301,7 +300,7 @@ RULES = [
         affine(Pick(Split(x, axis, sizes), index), c),
         before_split,
         shared=[affine, x, axis, sizes],
-        stage=LATER,
+        stage=EXPLORE | MERGE,
         says="Split(affine(x, all the parts' constants)).index",
     ),
     rule(

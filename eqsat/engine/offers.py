@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from eqsat.cost.model import CostModel, Sizes, Written
@@ -101,6 +101,16 @@ class Market:
         if not self._egraph.nodes[enode].attrs or self._egraph.find(enode) in self._egraph.settled:
             return []
         return [leaf for leaf in leaves_of(self.steps(enode) or {}) if leaf.op is Dims]
+
+    def lacks(self) -> Callable[[int], list[Term]]:
+        """As `needs`, without the shape tensors that are live now."""
+        egraph = self._egraph
+        live = set(map(egraph.find, egraph.live))
+
+        def is_live(leaf: Term) -> bool:
+            return (node := egraph.lookup(Dims, leaf.attrs, ())) is not None and egraph.find(node) in live
+
+        return lambda enode: [leaf for leaf in self.needs(enode) if not is_live(leaf)]
 
     def offer(self, enode: int) -> Offer | None:
         if enode not in self._offers:

@@ -179,8 +179,11 @@ class _Saturation:
         if key in self.seen or any(code >> 1 in self.retired for code in match.codes):
             return False
         self.seen.add(key)
-        # How else a constant or a shape could be computed is of no interest.
-        return not match.pattern.sites[0].operands or self.egraph.find(match.codes[0] >> 1) not in self.egraph.settled
+        # How else a constant or a shape could be computed is of no interest, nor is hearing again that it is a shape.
+        root, site = match.codes[0] >> 1, match.pattern.sites[0]
+        if self.egraph.find(root) not in self.egraph.settled:
+            return True
+        return not site.operands and (site.selector.kind is None or self.egraph.stored(root) is not None)
 
     def join_group(self, rule: Rule, match: Match, bindings: Bindings) -> tuple[Any, ...]:
         shared = (bindings[name] for name in rule.shared)

@@ -12,14 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eqsat.extract.clock import Clock
+from eqsat.extract.digraph import postorder
 from eqsat.extract.factors import Factor, Needs, components, factor_of, forced_classes, needs_of
-from eqsat.extract.network import Network
+from eqsat.extract.network import Network, main_children, usable_nodes
 
-MAX_WIDTH = 15
-"""Variables in one table, beside the one that is eliminated."""
-MAX_HUBS = 48
-PAYING_USERS = 6
-ATTEMPTS = 4
+WIDTHS = (14, 20)
+"""Variables in one table, beside the one that is eliminated: what is always cheap, and what is allowed."""
+ENTRIES = 1 << 14
+"""Table entries allowed for each variable, on average."""
+MAX_HUBS = 256
+PAYING_USERS = (3, 1, 1, 0, 0, 0)
+"""How many of a hub's users still pay for it, after each attempt that was too wide."""
 TIE_SHARE = 1e-11
 """Of the whole cost, spread over the nodes that are not the start's, so that the start wins ties."""
 
@@ -36,41 +39,48 @@ def eliminate(net: Network, ceiling: float, clock: Clock) -> tuple[list[int], fl
         return None
     forced, tie = forced_classes(net), ceiling * TIE_SHARE / len(net.members)
     cost = {node: net.cost[node] + tie * (net.seniority(node) >= 0) for node in needs}
-    for _ in range(ATTEMPTS):
+    main = main_children(net, usable_nodes(net))
+    backbone = set(postorder(net.roots, main.__getitem__))
+    for paying in PAYING_USERS:
         parts = components(net, needs)
         factors = [factor_of(net, part, needs, forced, cost) for part in parts]
-        order, hubs = _plan(factor.scope for factor in factors)
-        if len(hubs) > MAX_HUBS or clock.expired():
+        order, hubs = _plan((factor.scope for factor in factors), backbone)
+        if hubs is None or clock.expired():
             return None
         if not hubs:
             computed, least = _solve(factors, order)
             return [node for factor in factors for node in _taken(factor, computed)], least - ceiling * TIE_SHARE
-        _share(net, needs, parts, hubs)
+        _share(net, needs, parts, hubs, paying)
     return None
 
 
-def _plan(scopes: Iterable[frozenset[int]]) -> tuple[list[int], set[int]]:
-    """An order of elimination by least degree, and the variables that had to be set aside to keep it narrow."""
+def _plan(scopes: Iterable[frozenset[int]], backbone: set[int]) -> tuple[list[int], set[int] | None]:
+    """An order of elimination by least degree, and the hubs that had to be set aside to keep it narrow.
+
+    No hub is on the `backbone`: giving such a class away would give away the network above it.
+    """
     neighbours: dict[int, set[int]] = defaultdict(set)
-    hubs: set[int] = set()
     for scope in scopes:
-        if len(scope) > 4 * MAX_WIDTH:
-            return [], set(range(MAX_HUBS + 1))
+        if len(scope) > MAX_HUBS:
+            return [], None
         for variable in scope:
             neighbours[variable] |= scope
     heap = [(len(around), variable) for variable, around in neighbours.items()]
     heapq.heapify(heap)
-    order = []
-    while heap and len(hubs) <= MAX_HUBS:
+    order, hubs, entries = [], set[int](), ENTRIES * (len(heap) + 256)
+    while heap:
         size, variable = heapq.heappop(heap)
         if variable not in neighbours or size != len(neighbours[variable]):
             continue
-        if too_wide := size > MAX_WIDTH + 1:
+        if too_wide := size > 1 + WIDTHS[entries > 1 << size]:
             heapq.heappush(heap, (size, variable))
-            variable = max(neighbours, key=lambda other: (len(neighbours[other]), -other))
+            if len(hubs) == MAX_HUBS or not (side := neighbours.keys() - backbone):
+                return [], None
+            variable = max(side, key=lambda other: (len(neighbours[other]), -other))
             hubs.add(variable)
         else:
             order.append(variable)
+            entries -= 1 << size
         around = neighbours.pop(variable)
         around.remove(variable)
         for other in around:
@@ -82,14 +92,14 @@ def _plan(scopes: Iterable[frozenset[int]]) -> tuple[list[int], set[int]]:
     return order, hubs
 
 
-def _share(net: Network, needs: Needs, parts: list[list[int]], hubs: set[int]) -> None:
+def _share(net: Network, needs: Needs, parts: list[list[int]], hubs: set[int], paying: int) -> None:
     """Gives the hubs away to all but their first users."""
     users: Counter[int] = Counter()
     for part in parts:
         nodes = [node for eclass in part for node in net.members[eclass]]
         used = hubs.intersection(child for node in nodes for child in needs[node]).difference(part)
         users.update(used)
-        if free := {hub for hub in used if users[hub] > PAYING_USERS}:
+        if free := {hub for hub in used if users[hub] > paying}:
             needs.update((node, tuple([child for child in needs[node] if child not in free])) for node in nodes)
 
 
@@ -125,5 +135,5 @@ def _table(factor: Factor, scope: list[int]) -> NDArray[np.float64]:
 
 
 def _taken(factor: Factor, computed: set[int]) -> tuple[int, ...]:
-    fitting = (o for o in factor.options if o.takes <= computed and all((v in o.gives) == (v in computed) for v in factor.own))
-    return next(fitting).nodes
+    wanted = factor.own & computed
+    return next(o.nodes for o in factor.options if o.takes <= computed and o.gives & factor.own == wanted)

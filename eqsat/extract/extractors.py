@@ -18,7 +18,7 @@ def greedy(problem: Problem, time_limit: float | None = None) -> Solution:
 
 
 def improved(problem: Problem, time_limit: float | None = None) -> Solution:
-    """Improve on `greedy` by elimination or a linear program, within a budget of work that does not depend on the clock."""
+    """Improve on `greedy` by elimination or a linear program, within a budget of work, not of time."""
     clock = Clock(time_limit)
     best = _greedy(problem, clock)
     search(best, clock, exhaustive=False)

@@ -13,6 +13,8 @@ from eqsat.extract.prune import prune
 # Each cut between parts costs a little. If they cost more than this, the whole is solved too, unless it is too large.
 TOLERANCE_BY_PARTS = 0.05
 MAX_WHOLE_NODES = 20_000
+# A share of the cost that is not worth a solver's time, once elimination has come that near.
+NEGLIGIBLE = 0.005
 
 
 def search(best: Best, clock: Clock, exhaustive: bool) -> None:
@@ -22,7 +24,8 @@ def search(best: Best, clock: Clock, exhaustive: bool) -> None:
     if found := eliminate(net, best.cost, clock):
         best.raise_bound(found[1])
         best.offer(follow(net, dict.fromkeys(found[0], 1.0)), clock)
-        if best.is_within(0 if exhaustive else TOLERANCE_BY_PARTS):
+        is_near = best.is_within(TOLERANCE_BY_PARTS) or best.cost - best.bound < NEGLIGIBLE * best.cost
+        if best.is_within(0) or (is_near and not exhaustive):
             return
     groups = find_groups(net)
     parts = partition(net, groups)

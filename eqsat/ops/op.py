@@ -103,7 +103,7 @@ class Op:
             wanted = ", ".join(["a list of operands" if self.arity is None else f"{count} operands", *self.attrs])
             raise TypeError(f"{self.name} takes {wanted}, and was given {len(args)} arguments")
         operands = args[:count] if self.arity is not None else (args[0],) if isinstance(args[0], Term) else args[0]
-        return Term(self, args[count:], as_terms(operands))
+        return Term(self, tuple([tuple(a) if type(a) is list else a for a in args[count:]]), as_terms(operands))
 
     def apply(self, function: Callable[..., Any], operands: Sequence[Any], attrs: Attrs) -> Any:
         return function(list(operands), *attrs) if self.arity is None else function(*operands, *attrs)

@@ -39,8 +39,7 @@ class Stage(Flag):
 
     SIMPLIFY = auto()  # leads to a simpler term; such a rule runs in every stage
     EXPLORE = auto()  # pays only together with others
-    MERGE = auto()  # makes one operator of parallel ones
-    FLATTEN = auto()  # keeps activations two-dimensional
+    MERGE = auto()  # restructures whole layers: parallel operators as one, activations kept two-dimensional
 
 
 @dataclass(frozen=True)
