@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from eqsat.edit.checks import checked
+from eqsat.edit.checks import check
 from eqsat.edit.spelling import with_term
 from eqsat.errors import EqsatError
 from eqsat.graph import Graph, Mismatch, Names, Node
@@ -50,7 +50,7 @@ def remove(graph: Graph, place: Place, *, keep: Place | None = None, retype: boo
         if source not in node.reads:
             raise EqsatError(f"{action}: {index.label(source)} is not one of its operands")
         rest = _redirected(rest, used[0], source, rest.nodes)
-    return checked(index, before, _swept(rest, graph, before), action, retype)
+    return _finished(index, before, rest, action, retype)
 
 
 def insert(
@@ -73,7 +73,7 @@ def insert(
         raise EqsatError(f"{action}: the layer must return a term, not {type(term).__name__}")
     grown, new = with_term(graph, analysis, term, action)
     edited = _redirected(grown, name, new, [reader] if reader else graph.nodes, outputs=reader is None)
-    return checked(index, analysis, _swept(edited, graph, analysis), action, retype)
+    return _finished(index, analysis, edited, action, retype)
 
 
 def replace(graph: Graph, old: Place, new: Any, *, retype: bool = False) -> Graph:
@@ -90,7 +90,7 @@ def replace(graph: Graph, old: Place, new: Any, *, retype: bool = False) -> Grap
         edited = _redirected(grown, name, source, graph.nodes)
     except EqsatError as error:
         raise EqsatError(f"{action}: the new value is computed from it; use insert for that") from error
-    return checked(index, before, _swept(edited, graph, before), action, retype)
+    return _finished(index, before, edited, action, retype)
 
 
 def cut(graph: Graph, inputs: Sequence[Place] = (), outputs: Sequence[Place] = ()) -> Graph:
@@ -141,27 +141,34 @@ def _passed_on(index: Index, analysis: Analysis, node: Node, result: str, action
 
 
 def _redirected(graph: Graph, old: str, new: str, readers: Sequence[Node], outputs: bool = True) -> Graph:
-    """The `readers`, and the outputs, get `new` for `old`. An output keeps its name wherever it can."""
+    """The `readers`, and the outputs, get `new` for `old`."""
     affected = {node for node in readers if old in node.reads}
     nodes = in_execution_order(node.renamed({old: new}) if node in affected else node for node in graph.nodes)
-    graph = dataclasses.replace(graph, nodes=nodes)
-    if old == new or not outputs or old not in graph.outputs:
+    ends = tuple(new if outputs and name == old else name for name in graph.outputs)
+    return dataclasses.replace(graph, nodes=nodes, outputs=ends)
+
+
+def _finished(index: Index, before: Analysis, edited: Graph, action: str, retype: bool) -> Graph:
+    original = index.graph
+    # What the edit has left unused goes. What was unused already is not ours to drop.
+    used = set(before.used) - {""}
+    idle = (node.outputs for node in original.nodes if used.isdisjoint(node.outputs))
+    edited = edited.pruned(name for names in (*idle, original.constants.keys() - used) for name in names)
+    changed = check(index, before, edited, action, retype)
+    for name in dict.fromkeys(name for name in original.outputs if name not in edited.outputs):
+        edited = _with_output_named(edited, name, [place == name for place in original.outputs])
+    retyped = edited.retyped.union(name for name, is_changed in zip(edited.outputs, changed) if is_changed)
+    return dataclasses.replace(edited, types={}, retyped=retyped)
+
+
+def _with_output_named(graph: Graph, name: str, places: list[bool]) -> Graph:
+    """Gives the outputs at these places their old name back, wherever the format can."""
+    source, identity = graph.outputs[places.index(True)], graph.format.identity
+    has_own_name = source in graph.inputs or graph.outputs.count(source) > sum(places)
+    if name in graph.inputs or (has_own_name and not identity):
         return graph
-    places, identity = graph.outputs, graph.format.identity
-    has_own_name = new in graph.inputs or new in graph.outputs
-    if old in graph.inputs or (has_own_name and not identity):
-        return dataclasses.replace(graph, outputs=tuple(new if name == old else name for name in places))
-    names = {old: Names([old, *graph.names()]).fresh(old)}
-    if has_own_name and identity:
-        graph = graph.renamed(names)
-        graph = dataclasses.replace(graph, nodes=(*graph.nodes, Node(identity, (new,), (old,))))
-    else:
-        graph = graph.renamed({**names, new: old})
-    return dataclasses.replace(graph, outputs=places)
-
-
-def _swept(edited: Graph, original: Graph, before: Analysis) -> Graph:
-    """Without what the edit has left unused. What was unused already is not ours to drop."""
-    idle = (node.outputs for node in original.nodes if not any(n and n in before.used for n in node.outputs))
-    stored = (name for name in original.constants if name not in before.used)
-    return edited.pruned([*stored, *(name for names in idle for name in names)])
+    away = {name: Names([name, *graph.names()]).fresh(name)}
+    graph = dataclasses.replace(graph.renamed(away if has_own_name else {**away, source: name}), retyped=graph.retyped)
+    naming = [Node(identity, (source,), (name,))] if has_own_name and identity else []
+    outputs = tuple(name if is_here else other for is_here, other in zip(places, graph.outputs))
+    return dataclasses.replace(graph, nodes=(*graph.nodes, *naming), outputs=outputs)

@@ -83,7 +83,7 @@ def _type(program: Program, node: Node | None, value: str) -> Iterator[str]:
     else:
         kind = RANKS[len(type.shape)] if len(type.shape) < len(RANKS) else f"a tensor of {len(type.shape)} axes"
         late = [axis for axis, dim in enumerate(type.shape) if isinstance(dim, Sym)]
-        sizes = f" whose size along axis {_listed(map(str, late))} is set at run time" if late else ""
+        sizes = f", sized at run time along {'axes' if late[1:] else 'axis'} {_listed(map(str, late))}" if late else ""
         yield f"{program.type(value)}: {kind}{sizes}"
     if node and isinstance(declared := node.attrs.get("declared"), str):
         yield from _pattern(printable(declared))

@@ -19,7 +19,7 @@ from eqsat.show.lookup import Index
 from eqsat.show.survey import parts
 
 SHORT = 8  # elements that are written out
-LONGEST = 10  # operators in one statement
+LONGEST = 56  # characters in a part of a formula; a longer one gets a statement of its own
 
 
 def stands_inline(value: Constant) -> bool:
@@ -97,13 +97,11 @@ class Writer:
         order = list(parts(term))
         uses = Counter(arg for part in order for arg in part.args)
         names: dict[Term, str] = {}
-        lengths: dict[Term, int] = {}
         before = []
-        for part in order[:-1]:
-            lengths[part] = bool(part.args) + sum(lengths[arg] for arg in part.args)
-            if lengths[part] and (uses[part] > 1 or lengths[part] >= LONGEST):
-                before.append((self._fresh.fresh("t"), self._text(part, names)))
-                names[part], lengths[part] = before[-1][0], 0
+        for part in (part for part in order[:-1] if part.args):
+            if len(text := self._text(part, names)) > LONGEST or uses[part] > 1:
+                names[part] = self._fresh.fresh("t")
+                before.append((names[part], text))
         return before, self._text(term, names)
 
     def _tidied(self, term: Term) -> Term:

@@ -1,6 +1,5 @@
 """The simplest formula that the rules find for one value, in core operators, whatever the format can write."""
 
-from collections import deque
 from dataclasses import replace
 
 from eqsat import ops
@@ -10,7 +9,7 @@ from eqsat.engine.saturate import Budget, Setting, saturate
 from eqsat.extract import Problem, greedy
 from eqsat.graph import Graph, Node
 from eqsat.graph.constants import Literal
-from eqsat.ops import Facts, Term, Trait
+from eqsat.ops import Term, Trait
 from eqsat.ops.op import ref
 from eqsat.rewrites import LIBRARY
 from eqsat.rules import CONSTANT, Stage, rule, variable, variables
@@ -48,27 +47,25 @@ def simplified(program: Program, name: str) -> Term:
 def _window(program: Program, name: str) -> tuple[Graph, bool]:
     """The nearest nodes before a value. It ends at nodes with no meaning, whose results stand as they are."""
     graph, analysis = program.graph, program.analysis
-    taken: set[Node] = set()
-    sizes: set[Node] = set()  # of shapes and constants, which leave no trace in the formula
-    queue, is_whole = deque([name]), True
-    while queue:
-        node = program.index.producers.get(value := queue.popleft())
-        if node is None or node in taken:
+    wanted, nodes, room, is_whole = {name}, list[Node](), WINDOW, True
+    for node in reversed(graph.nodes):
+        if wanted.isdisjoint(filter(None, node.outputs)):
             continue
-        is_known = analysis.facts[value].elements is not None or analysis.facts[value].value is not None
-        if node not in analysis.meanings or (not is_known and len(taken) - len(sizes) >= WINDOW):
+        meaning = analysis.meanings.get(node)
+        # Shapes and constants leave no trace in the formula, so they take no room.
+        is_free = meaning is not None and (meaning.facts.elements is not None or meaning.facts.value is not None)
+        if meaning is not None and (is_free or room):
+            nodes.append(node)
+            wanted.update(node.inputs)
+            room -= not is_free
+        else:
             is_whole = False
-            continue
-        taken.add(node)
-        sizes.update([node] * is_known)
-        queue += node.inputs
-    nodes = tuple(node for node in graph.nodes if node in taken)
-    return replace(graph, nodes=nodes, outputs=(name,), types={}), is_whole
+    return replace(graph, nodes=tuple(reversed(nodes)), outputs=(name,), types={}), is_whole
 
 
 def _cheapest(lowered: Lowered) -> Term:
     egraph, graph = lowered.egraph, lowered.graph
-    stored = {lowered.values[name]: name for name in reversed(graph.constants.keys()) if name in lowered.values}
+    stored = {lowered.values[name]: name for name in reversed([*graph.constants]) if name in lowered.values}
     offers = [(node, cost) for node in range(len(egraph.nodes)) if (cost := _cost(egraph, node, stored)) is not None]
     classes: dict[int, int] = {}
 
@@ -81,7 +78,7 @@ def _cheapest(lowered: Lowered) -> Term:
     terms: dict[int, Term] = {}
     for eclass, offer in greedy(Problem(own, children, [cost for _, cost in offers], [root]), None).choice.items():
         op, attrs, _ = egraph.nodes[node := offers[offer][0]]
-        facts: Facts = egraph.facts(node)
+        facts = egraph.facts(node)
         if op is ops.Input or node in stored:
             terms[eclass] = ref(stored.get(node, attrs[0]), facts)
         else:
