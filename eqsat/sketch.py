@@ -25,10 +25,9 @@ from eqsat.ops.op import Number, Variable, of_type
 
 def tensor(name: str, shape: Sequence[int | str], dtype: Any = "float32") -> Term:
     """An input. A name in its shape is a dynamic dimension."""
-    sizes = () if isinstance(shape, str) or not isinstance(shape, Iterable) else tuple(shape)
-    if not name or not isinstance(name, str) or not isinstance(shape, list | tuple) or not all(map(_is_size, sizes)):
+    if not name or not isinstance(name, str) or not isinstance(shape, list | tuple) or not all(map(_is_size, shape)):
         raise EqsatError(f"a tensor takes a name and a list of sizes or names, not {name!r} and {shape!r}")
-    type = TensorType(np.dtype(dtype), tuple(dims.size(n) if isinstance(n, str) else int(n) for n in sizes))
+    type = TensorType(np.dtype(dtype), tuple(dims.size(n) if isinstance(n, str) else int(n) for n in shape))
     return Input(name, of_type(type))
 
 
@@ -79,10 +78,9 @@ def _added(egraph: EGraph, terms: Iterable[Term]) -> dict[Term, int]:
         term = stack.pop()
         if term.op in (Variable, Number):
             raise EqsatError(f"'{term}' belongs in a rule's pattern; a graph's inputs come from eqsat.tensor(...)")
-        attrs = tuple(tuple(attr) if isinstance(attr, list) else attr for attr in term.attrs)
         operands = tuple(egraph.ref(nodes[arg]) for arg in term.args)
         try:
-            nodes[term] = egraph.add(Term(term.op, attrs, operands))
+            nodes[term] = egraph.add(Term(term.op, term.attrs, operands))
         except (Mismatch, TypeError, IndexError) as error:
             types = " and ".join(str(operand.facts.type) for operand in operands)
             raise EqsatError(f"{term.op} of {types}: {brief(error)}") from error

@@ -1,0 +1,1 @@
+"""Why a result is as it is. `Result` and `EGraph` are the way in."""

@@ -80,6 +80,9 @@ class AnyOf(Op):
     def __post_init__(self) -> None:
         pass  # a pattern variable is no part of the vocabulary
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return any_of, (self.name, self.members)
+
 
 def any_of(name: str, ops: Iterable[Op]) -> AnyOf:
     members = tuple(ops)

@@ -7,12 +7,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from eqsat.errors import EqsatError
+import numpy as np
+
+from eqsat.errors import EqsatError, brief
 from eqsat.graph import DType, Mismatch
 from eqsat.graph.types import UNKNOWN
+from eqsat.ops.leaves import Input
 from eqsat.ops.op import Const, Number, Op, Term, Unfaithful, Variable, as_terms, fold, of_constant
 from eqsat.rules.patterns import AnyOf, Each, names_in, subterms
 
@@ -98,19 +100,28 @@ class Rule:
                 return f"the guard {guard.description} fails"
         return None
 
+    def equalities(self, bindings: Bindings) -> list[Equality]:
+        """What the result says of a match that the guards have let through, with its constant parts folded."""
+        made = self.result(bindings) if isinstance(self.result, Function) else _instance(self.result, bindings)
+        items = () if made is None else (made,) if not isinstance(made, Iterable) else made
+        pairs = [item if isinstance(item, tuple) else (bindings["root"], item) for item in items]
+        for side in (side for pair in pairs for side in pair):
+            if not isinstance(side, Term):
+                raise RuleError(f"the rule '{self.name}' gives {side!r:.60}, which is no term; see const and filled")
+        checked = Tag.ROUNDING in self.tags
+        return [(folded(old, checked), folded(new, checked)) for old, new in pairs]
+
     def rewrite(self, bindings: Bindings) -> list[Equality]:
-        """The equalities that a match gives, with their constant parts folded. None if it is refused."""
+        """The equalities that a match gives. None if it is refused, or if the result's operands do not fit."""
         try:
-            if self.refusal(bindings):
-                return []
-            made = self.result(bindings) if isinstance(self.result, Function) else _instance(self.result, bindings)
-            items = () if made is None else (made,) if isinstance(made, Term) else made
-            pairs = [item if isinstance(item, tuple) else (bindings["root"], item) for item in items]
-            checked = Tag.ROUNDING in self.tags
-            equalities = [(folded(old, checked), folded(new, checked)) for old, new in pairs]
+            equalities = [] if self.refusal(bindings) else self.equalities(bindings)
             conflicts = [(old, new) for old, new in equalities if old.facts.type.conflicts_with(new.facts.type)]
         except (Mismatch, Unfaithful):
             return []
+        except (EqsatError, MemoryError):
+            raise
+        except Exception as error:  # a guard or a result is a user's own code
+            raise RuleError(f"the rule '{self.name}' raised {type(error).__name__}: {brief(error)}") from error
         for old, new in conflicts:
             raise RuleError(f"the rule '{self.name}' turns a value of {old.facts.type} into one of {new.facts.type}")
         return equalities
@@ -158,7 +169,7 @@ def rule(
     pattern: Term | Sequence[Term],
     result: Term | Function | Callable[..., Any],
     *,
-    when: Function | Callable[..., Any] | Iterable[Function | Callable[..., Any]] = (),
+    when: Function | Callable[..., Any] | Sequence[Function | Callable[..., Any]] = (),
     tags: Tag = Tag.EXACT,
     stage: Stage = Stage.SIMPLIFY,
     dtypes: Collection[DType] | None = None,
@@ -169,24 +180,56 @@ def rule(
 ) -> Rule:
     """States that whatever matches `pattern` equals `result`. docs/writing-rules.md explains each argument."""
     patterns = (pattern,) if isinstance(pattern, Term) else tuple(pattern) if isinstance(pattern, Sequence) else ()
-    if not patterns or not all(isinstance(each, Term) for each in patterns):
-        raise RuleError(f"rule '{name}': the pattern must be a term, such as x + zeros")
-    if not isinstance(result, Term) and not callable(result):
-        raise RuleError(f"rule '{name}': the result must be a term, or a function that returns one")
-    guards = tuple(map(Function.of, [when] if callable(when) else when))
+    tests = list(when) if isinstance(when, list | tuple) else [when]
+    requirements = {
+        "the first argument must be the rule's name": isinstance(name, str) and name,
+        "the pattern must be a term, such as x + zeros": patterns and all(isinstance(p, Term) for p in patterns),
+        "the result must be a term, or a function that returns one": isinstance(result, Term) or callable(result),
+        "`when` takes functions of the pattern's variables, such as lambda x: x.rank == 2": all(map(callable, tests)),
+        "`tags` takes FINITE, ROUNDING or FINITE | ROUNDING": isinstance(tags, Tag),
+        "`stage` takes a Stage": isinstance(stage, Stage),
+        "`shared` takes a list of variables": isinstance(shared, list | tuple) and all(map(_is_variable, shared)),
+    }
+    for requirement in (text for text, holds in requirements.items() if not holds):
+        raise RuleError(f"rule '{name}': {requirement}")
+    guards = tuple(map(Function.of, tests))
     made = result if isinstance(result, Term) else Function.of(result)
     together = tuple(v.name if isinstance(v, AnyOf) else v.attrs[0] for v in shared)
     wanted = [*(names_in(made) if isinstance(made, Term) else made.parameters), *together]
     for each in patterns:
-        _check_pattern(name, each, [*wanted, *(parameter for guard in guards for parameter in guard.parameters)])
-    family = Path(inspect.currentframe().f_back.f_code.co_filename).stem  # type: ignore[union-attr]
-    return Rule(name, patterns, made, guards, tags, stage, dtypes, together, any_rank, needs, family, says)
+        if flaw := _flaw(each, made, [*wanted, *(parameter for guard in guards for parameter in guard.parameters)]):
+            raise RuleError(f"rule '{name}': {flaw}")
+    module = inspect.currentframe().f_back.f_globals.get("__name__", "__main__")  # type: ignore[union-attr]
+    family = "user" if module == "__main__" else module.rpartition(".")[2]
+    types = None if dtypes is None else frozenset(map(np.dtype, dtypes))
+    return Rule(name, patterns, made, guards, tags, stage, types, together, any_rank, needs, family, says)
 
 
-def _check_pattern(name: str, pattern: Term, wanted: Iterable[str]) -> None:
+def _is_variable(item: Any) -> bool:
+    return isinstance(item, AnyOf) or (isinstance(item, Term) and item.op is Variable)
+
+
+def _flaw(pattern: Term, result: Term | Function, wanted: Iterable[str]) -> str | None:
+    left, right = list(subterms(pattern)), list(subterms(result)) if isinstance(result, Term) else []
+    operands = {part.attrs[0] for part in left + right if part.op is Variable}
+    attributes = {a.attrs[0] for part in left + right for a in part.attrs if isinstance(a, Term) and _is_variable(a)}
+    kinds = {part.attrs for part in left if part.op is Variable}
     if pattern.op is Number or (pattern.op is Variable and pattern.attrs[1] is None):
-        raise RuleError(f"rule '{name}': the pattern '{pattern}' would match every value")
+        return f"the pattern '{pattern}' would match every value"
+    if inputs := [part for part in left + right if part.op is Input]:
+        return f"'{inputs[0]}' is a graph's input; a rule's variables come from variables(...)"
     if missing := [variable for variable in wanted if variable not in (*names_in(pattern), *IMPLICIT)]:
-        raise RuleError(f"rule '{name}': '{missing[0]}' does not occur in the pattern {pattern}")
-    if sum(part.op is Each for part in subterms(pattern)) > 1:
-        raise RuleError(f"rule '{name}': a pattern can have only one each(...)")
+        return f"'{missing[0]}' does not occur in the pattern {pattern}"
+    if reserved := [name for name in names_in(pattern) if name in IMPLICIT]:
+        return f"a variable cannot be named '{reserved[0]}', which every guard and result may ask for"
+    if both := sorted(operands & attributes):
+        return f"'{both[0]}' stands for an operand in one place and for an attribute in another"
+    if twice := sorted(name for name, kind in kinds if any(n == name and k is not kind for n, k in kinds)):
+        return f"two variables of different kinds are named '{twice[0]}'"
+    if any(isinstance(a, Term) and not _is_variable(a) for part in left + right for a in part.attrs):
+        return "an attribute must be a variable or a value; to compute one, make the result a function"
+    if any(part.op is Number and not isinstance(part.attrs[0], int | float | np.number) for part in left):
+        return "a pattern can hold numbers, but no other constant; use a variable of the kind CONSTANT, and a guard"
+    if sum(part.op is Each for part in left) > 1 or pattern.op is Each or any(part.op is Each for part in right):
+        return "each(...) can stand once in a pattern, for an operator's operands, and not in the result"
+    return None

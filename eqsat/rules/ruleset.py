@@ -58,8 +58,10 @@ class RuleSet:
                 if not (named := [rule.name for rule in self if item in (rule.name, rule.family)]):
                     raise self._unknown(item)
                 chosen.update(named)
-            else:
+            elif isinstance(item, Iterable):
                 chosen.update(rule.name for rule in self.only(*item))
+            else:
+                raise RuleError(f"{item!r:.60} is no rule, name or tag")
         return RuleSet(rule for rule in self if rule.name in chosen)
 
     def _unknown(self, name: str) -> RuleError:

@@ -1,0 +1,219 @@
+"""One graph that is rewritten in place, at the prices that extraction pays.
+
+The e-graph's record serves as its store of nodes and facts, but each value has one offer, and the old one is gone.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import NamedTuple
+
+from eqsat.engine.choose import GROWTH, SPARE_BYTES, Choice
+from eqsat.engine.egraph import Match
+from eqsat.engine.offers import Market, Offer
+from eqsat.extract.digraph import postorder
+from eqsat.graph import Constant
+from eqsat.ops import Trait
+from eqsat.rules import Rule
+
+FORBIDDEN = 1e18  # stands for an infinite price, so that two can be subtracted
+MAX_DEPTH = 12  # of what one move adds
+Cause = tuple[Rule | None, tuple[Match, ...]]
+
+
+class Move(NamedTuple):
+    pairs: Mapping[int, int]  # the users of each first node are to read the second
+    added: dict[int, Offer]  # by class
+    dropped: list[Offer]
+    change: float  # of the graph's cost
+
+
+class Draft:
+    def __init__(self, market: Market, start: Choice, respell: Callable[[int], Iterable[tuple[int, Cause]]]) -> None:
+        """`respell` gives nodes that equal one which the target cannot write, such as a tensor of dimensions."""
+        self.market, self.egraph, self._respell = market, market.lowered.egraph, respell
+        self.find = self.egraph.find
+        self.offers: dict[int, Offer] = {}  # for each class in the graph
+        self.touched: list[int] = []  # nodes near which a rule may now apply, until someone takes them
+        self._uses = Counter(map(self.find, market.lowered.roots))
+        self._users: dict[int, list[Offer]] = defaultdict(list)
+        self._alike: dict[Hashable, int] = {}
+        self._spellings: dict[int, list[int]] = {}
+        self._holds: dict[Constant, frozenset[Constant]] = {}
+        self._copies: Counter[Constant] = Counter()  # of each weight
+        self._room = sum(value.nbytes for value in market.lowered.graph.constants.values()) * GROWTH + SPARE_BYTES
+        self.offers = {self.find(offer.enode): offer for offer in reversed(start.offers)}
+        needed, self.offers = self.choice().offers, {}
+        for offer in needed:
+            self._place(offer)
+
+    def choice(self) -> Choice:
+        order = postorder(map(self.find, self.market.lowered.roots), lambda c: map(self.find, self.offers[c].operands))
+        return Choice(tuple(self.offers[leader] for leader in order))
+
+    def has(self, node: int) -> bool:
+        return self.find(node) in self.offers
+
+    def seen(self, node: int) -> tuple[int]:
+        """The one node that rules see for an operand. One that is not in the graph is a part of its user."""
+        offer = self.offers.get(self.find(node))
+        return (offer.enode if offer else node,)
+
+    def users(self, node: int) -> list[int]:
+        users = self._users[self.find(node)]
+        users[:] = [offer for offer in users if self.offers.get(self.find(offer.enode)) is offer]
+        return [offer.enode for offer in users]
+
+    def twin(self, node: int) -> int | None:
+        """Another value in the graph that applies the same operator to the same operands."""
+        other = self._alike.get(key := self._key(node))
+        if other is not None and self.has(other) and self.find(other) != self.find(node):
+            return other
+        if self.has(node):
+            self._alike[key] = node
+        return None
+
+    def _key(self, node: int) -> Hashable:
+        enode = self.egraph.nodes[node]
+        operands = map(self.find, enode.operands)
+        return enode.head, tuple(sorted(operands) if Trait.COMMUTATIVE in enode.op.traits else operands)
+
+    def prepare(self, node: int, depth: int = 0) -> None:
+        """Finds the parts of a new term that the graph has already, and spellings for those that need one."""
+        if depth > MAX_DEPTH or (depth and self.has(node)) or node in self._spellings:
+            return
+        offer = self.market.offer(node)
+        for operand in offer.operands if offer else self.egraph.nodes[node].operands:
+            self.prepare(operand, depth + 1)
+        if not self.has(node) and (twin := self.twin(node)) is not None:
+            self.join(node, twin, (None, ()))
+        elif offer is None:
+            self._spellings[node] = spellings = []
+            for other, cause in self._respell(node):
+                self.prepare(other, depth + 1)
+                if not (self.has(node) and self.has(other)):
+                    self.join(node, other, cause)
+                if self.find(node) == self.find(other):
+                    spellings.append(other)
+
+    def ways(self, node: int) -> list[Offer]:
+        """The offers that compute a node."""
+        if self.egraph.stored(node) is not None:
+            node = self.egraph.settled[self.find(node)]
+        return [offer for other in self._spellings.get(node, (node,)) if (offer := self.market.offer(other))]
+
+    def replacement(self, offer: Offer) -> Move | None:
+        """The move that computes a value of the graph by another offer."""
+        leader = self.find(offer.enode)
+        added = self._supplied(offer.operands, {leader: offer}, ())
+        return None if added is None else self._priced({offer.enode: offer.enode}, added)
+
+    def redirection(self, pairs: Mapping[int, int]) -> Move | None:
+        """The move that hands the users of each first node over to the second."""
+        added = self._supplied(pairs.values(), {}, ())
+        return None if added is None else self._priced(pairs, added)
+
+    def _supplied(
+        self, nodes: Iterable[int], added: dict[int, Offer], path: tuple[int, ...]
+    ) -> dict[int, Offer] | None:
+        """`added`, and the cheapest offers for what these nodes need beyond it and the graph."""
+        for node in nodes:
+            if (leader := self.find(node)) in path or len(path) > MAX_DEPTH:
+                return None
+            if leader not in self.offers and leader not in added:
+                tried = (self._supplied(o.operands, {**added, leader: o}, (*path, leader)) for o in self.ways(node))
+                if not (options := list(filter(None, tried))):
+                    return None
+                added = min(options, key=lambda option: sum(offer.cost for offer in option.values()))
+        return added
+
+    def _priced(self, pairs: Mapping[int, int], added: dict[int, Offer]) -> Move:
+        gained = Counter(self.find(node) for offer in added.values() for node in offer.operands)
+        gained.update(map(self.find, pairs.values()))
+        gone = dict.fromkeys(map(self.find, pairs))
+        stack = list(gone)
+        while stack:
+            for operand in map(self.find, self.offers[stack.pop()].operands):
+                gained[operand] -= 1
+                if self._uses[operand] + gained[operand] == 0 and operand not in gone:
+                    gone[operand] = None
+                    stack.append(operand)
+        dropped = [self.offers[leader] for leader in gone]
+        prices = [min(offer.cost, FORBIDDEN) for offer in added.values()]
+        return Move(pairs, added, dropped, math.fsum([*prices, *(-min(offer.cost, FORBIDDEN) for offer in dropped)]))
+
+    def permits(self, move: Move) -> bool:
+        """It stores no weight twice, keeps the file's size, and closes no cycle."""
+        new, old = ([offer for offer in side if offer.stores] for side in (move.added.values(), move.dropped))
+        copies = Counter(weight for offer in new for weight in self._held(offer))
+        copies.subtract(weight for offer in old for weight in self._held(offer))
+        growth = sum(sign * o.stores.nbytes for sign, side in ((1, new), (-1, old)) for o in side if o.stores)
+        twice = any(count > 0 and count + self._copies[weight] > 1 for weight, count in copies.items())
+        return not twice and growth <= max(self._room, 0) and not any(self._loops(move, old) for old in move.pairs)
+
+    def _held(self, offer: Offer) -> frozenset[Constant]:
+        assert offer.stores
+        return self._holds.setdefault(offer.stores, self.egraph.facts(offer.enode).holds)
+
+    def _loops(self, move: Move, old: int) -> bool:
+        moved = {self.find(a): b for a, b in move.pairs.items() if self.find(a) != self.find(b)}
+        # What a value was computed from cannot depend on it, so the search need not go far.
+        layer, before = [self.find(old)], set[int]()
+        for _ in range(4 if len(move.pairs) == 1 else 0):
+            layer = [self.find(operand) for leader in layer for operand in self.offers[leader].operands]
+            before.update(layer)
+
+        def operands(leader: int) -> Iterable[int]:
+            if leader in moved:
+                return [self.find(moved[leader])]
+            return () if leader in before else map(self.find, (move.added.get(leader) or self.offers[leader]).operands)
+
+        return self.find(old) in postorder(operands(self.find(old)), operands)
+
+    def make(self, move: Move, cause: Cause) -> None:
+        replaced = [self.offers[leader] for leader in move.added if leader in self.offers]
+        for offer in move.added.values():
+            self._place(offer)
+        if any(self.find(old) in self.egraph.brittle for old in move.pairs):
+            self.egraph.brittle.update(move.added)
+        for old, new in move.pairs.items():
+            self.touched += self.users(old)
+            replaced += self.join(old, new, cause)
+        self._release(replaced)
+
+    def join(self, old: int, new: int, cause: Cause) -> list[Offer]:
+        """Makes two classes one. If both are in the graph, the first one's offer is returned, to be released."""
+        a, b = self.find(old), self.find(new)
+        if not self.egraph.union(old, new, *cause):
+            return []
+        offers = [self.offers.pop(leader) for leader in (b, a) if leader in self.offers]
+        kept, lost = (a, b) if self.find(a) == a else (b, a)
+        self.offers.update({kept: offers[0]} if offers else {})
+        self._uses[kept] += self._uses.pop(lost, 0)
+        self._users[kept] += self._users.pop(lost, [])
+        return offers[1:]
+
+    def _place(self, offer: Offer) -> None:
+        self.offers[self.find(offer.enode)] = offer
+        self.touched.append(offer.enode)
+        for operand in map(self.find, offer.operands):
+            self._uses[operand] += 1
+            self._users[operand].append(offer)
+        if offer.stores:
+            self._copies.update(self._held(offer))
+            self._room -= offer.stores.nbytes
+
+    def _release(self, stack: list[Offer]) -> None:
+        while stack:
+            offer = stack.pop()
+            if offer.stores:
+                self._copies.subtract(self._held(offer))
+                self._room += offer.stores.nbytes
+            for operand in map(self.find, offer.operands):
+                self._uses[operand] -= 1
+                if self._uses[operand] == 0:
+                    stack.append(self.offers.pop(operand))
+                elif self._uses[operand] == 1:  # a rewrite of the last user would now free it
+                    self.touched += self.users(operand)

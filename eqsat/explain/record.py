@@ -1,0 +1,77 @@
+"""An e-graph and a choice in it, in the names that the model gives its values."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cached_property
+
+from eqsat.engine.choose import Choice
+from eqsat.engine.offers import Market, Offer
+from eqsat.errors import printable
+from eqsat.graph.constants import Literal
+from eqsat.interface import check_names
+from eqsat.ops import Const, Term
+from eqsat.ops.notation import written
+from eqsat.ops.op import Ref
+
+
+class Record:
+    def __init__(self, market: Market, choice: Choice | None) -> None:
+        self.market, self.lowered, self.egraph = market, market.lowered, market.lowered.egraph
+        self.find = self.egraph.find
+        self.names = {node: name for name, node in reversed(self.lowered.values.items())}
+        # Where classes have merged since, the first offer in execution order stands, so no cycle arises.
+        self.chosen: dict[int, Offer] = {self.find(o.enode): o for o in reversed(choice.offers if choice else ())}
+        self._as_read = {offer.enode: offer for offer in market.originals}
+
+    def node(self, value: str) -> int:
+        """A node's own name stands for its first result."""
+        if value not in self.lowered.values:
+            value = next((node.outputs[0] for node in self.lowered.graph.nodes if node.name == value), value)
+        check_names([value], self.lowered.values, "value")
+        return self.lowered.values[value]
+
+    @cached_property
+    def members(self) -> dict[int, list[int]]:
+        """The nodes of each class, those set aside by later stages too, without copies."""
+        members, picked = defaultdict(list), {offer.enode for offer in self.chosen.values()}
+        for node in range(len(self.egraph.nodes)):
+            if node not in self.egraph.twins or node in self.names or node in picked:
+                members[self.find(node)].append(node)
+        return members
+
+    def class_names(self, node: int) -> list[str]:
+        return [self.names[other] for other in self.members[self.find(node)] if other in self.names]
+
+    def label(self, node: int) -> str:
+        """What to call a value: by its name, or its elements if they are few, or else by its class's number."""
+        op, attrs, _ = self.egraph.nodes[node]
+        if op is Const and (node not in self.names or (isinstance(attrs[0], Literal) and attrs[0].size <= 8)):
+            return repr(attrs[0])
+        return printable(self.names.get(node) or next(iter(self.class_names(node)), f"%{self.find(node)}"))
+
+    def text(self, node: int) -> str:
+        """The node's operator over the labels of its operands."""
+        return self.written(self.egraph.term(node))
+
+    def written(self, term: Term) -> str:
+        return written(term, lambda part: self.label(part.attrs[0]) if part.op is Ref else None)
+
+    def price(self, node: int) -> float | None:
+        """None for a node that the target cannot write."""
+        offer = self.market.offer(node) or self._as_read.get(node)
+        return offer.cost if offer else None
+
+    def survivors(self, value: str) -> list[str]:
+        """The value, if the choice still computes it; otherwise the first ones after it that it does."""
+        if self.find(start := self.node(value)) in self.chosen:
+            return [value if value in self.lowered.values else self.names[start]]
+        lost, found = {start}, []
+        for original in self.lowered.originals:
+            if not lost.isdisjoint(original.operands):
+                for name in filter(self.lowered.values.__contains__, original.node.outputs):
+                    if self.find(self.lowered.values[name]) in self.chosen:
+                        found.append(name)
+                    else:
+                        lost.add(self.lowered.values[name])
+        return found

@@ -1,0 +1,205 @@
+"""Why a rule did not fire."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from eqsat.engine.egraph import Match
+from eqsat.engine.saturate import bindings_of, equalities_of, together
+from eqsat.engine.walk import Partial, furthest, matches_at, variants
+from eqsat.errors import brief, printable
+from eqsat.explain.record import Record
+from eqsat.graph import Mismatch
+from eqsat.ops import Op, Term
+from eqsat.ops.op import Unfaithful
+from eqsat.rules import Rule, Tag
+from eqsat.rules.patterns import Flat
+from eqsat.rules.rule import Bindings
+
+MAX_PLACES = 3
+FIRED, APPLIES, REFUSED, ATTRIBUTE, SHAPE = range(5)  # how near a rule has come, the nearest first
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """What became of a rule at one value, or at the few where it came nearest."""
+
+    rule: Rule
+    fired: bool
+    reasons: dict[str, str]  # by value
+
+    def __repr__(self) -> str:
+        lines = [f"  at {value}: {reason}" for value, reason in self.reasons.items()]
+        return "\n".join([repr(self.rule), *(lines or ["  no value has the operator that the pattern starts with"])])
+
+
+class _Finding(NamedTuple):
+    distance: tuple[int, int]
+    reason: str
+
+
+def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule]) -> Diagnosis:
+    inquiry = _Inquiry(record, rule, rule in used)
+    if value is not None:
+        start = record.node(value)
+        finding = inquiry.at(start) or inquiry.wrong_root(start)
+        return Diagnosis(rule, finding.distance[0] == FIRED, {printable(value): finding.reason})
+    findings = {leader: finding for leader in list(record.members) if (finding := inquiry.at(leader))}
+    nearest = sorted(findings, key=lambda leader: (findings[leader].distance, not record.class_names(leader)))
+    reasons = {inquiry.place(leader): findings[leader].reason for leader in nearest[:MAX_PLACES]}
+    return Diagnosis(rule, bool(inquiry.firings), reasons)
+
+
+class _Inquiry:
+    def __init__(self, record: Record, rule: Rule, was_used: bool) -> None:
+        self.record, self.egraph, self.rule, self.was_used = record, record.egraph, rule, was_used
+        arities: dict[Op, set[int]] = defaultdict(set)
+        for op, _, operands in self.egraph.nodes:
+            arities[op].add(len(operands))
+        self.patterns = list(variants(rule, arities))
+        self.firings = {record.find(union.old): union for union in self.egraph.log if union.rule is rule}
+
+    def members(self, node: int) -> list[int]:
+        return self.record.members[self.record.find(node)]
+
+    def place(self, leader: int) -> str:
+        union = self.firings.get(leader)
+        return self.record.label(union.old if union else leader)
+
+    def at(self, node: int) -> _Finding | None:
+        """None where not even the pattern's first operator is to be had."""
+        record = self.record
+        if union := self.firings.get(record.find(node)):
+            return _Finding((FIRED, 0), f"it did fire, and gave {record.text(union.new)}{self.fate(union.new)}")
+        findings = (
+            self.judge(pattern, partial)
+            for pattern in self.patterns
+            for root in self.members(node)
+            for partial in furthest(self.egraph, pattern, root, self.members)
+            if partial.codes
+        )
+        return min(findings, key=lambda finding: finding.distance, default=None)
+
+    def fate(self, node: int) -> str:
+        if not self.record.chosen:
+            return ""
+        if (offer := self.record.chosen.get(self.record.find(node))) is None:
+            return "; the result does without this value"
+        if self.egraph.original(offer.enode) == self.egraph.original(node):
+            return ", which is in the result"
+        unwritable = ", which the target cannot write" * (self.record.price(node) is None)
+        return f"{unwritable}; extraction chose {self.record.text(offer.enode)}"
+
+    def wrong_root(self, node: int) -> _Finding:
+        for pattern in self.patterns:
+            if (reason := self.unequal(pattern, Partial((), {pattern.sites[0].place: node}))) is not None:
+                return _Finding((SHAPE, 0), reason)
+        wanted = " or ".join(str(pattern) for pattern in self.rule.patterns[:2])
+        kind = self.patterns[0].sites[0].selector.kind if self.patterns else None
+        return _Finding((SHAPE, 0), f"the pattern is {kind.description if kind else wanted}, and {self.forms(node)}")
+
+    def forms(self, node: int) -> str:
+        label = self.record.label(node)
+        texts = [text for text in dict.fromkeys(map(self.record.text, [node, *self.members(node)])) if text != label]
+        more = f" (or {len(texts) - 2} more forms)" if len(texts) > 2 else ""
+        return f"{label} is {' or '.join(texts[:2])}{more}" if texts else f"{label} is not that"
+
+    def judge(self, pattern: Flat, partial: Partial) -> _Finding:
+        if (done := len(partial.codes)) < len(pattern.sites):
+            site = pattern.sites[done]
+            wanted = f"{site.term} ({site.selector.kind.description})" if site.selector.kind else str(site.term)
+            found = self.forms(partial.places[site.place])
+            reason = self.unequal(pattern, partial) or f"the pattern needs {wanted}, and {found}"
+            return _Finding((SHAPE, -done), reason)
+        if (bindings := bindings_of(self.egraph, Match(pattern, partial.codes))) is None:
+            return _Finding((ATTRIBUTE, 0), self.attribute(pattern, partial))
+        if self.rule.shared:
+            bindings = together(self.rule, self.siblings(bindings))
+        if reason := self.refusal(bindings):
+            return _Finding((REFUSED, 0), reason)
+        return _Finding((APPLIES, 0), self.obstacle(partial.codes[0] >> 1, bindings))
+
+    def unequal(self, pattern: Flat, partial: Partial) -> str | None:
+        """If the next site fails only because a variable would stand for two values."""
+        site, record = pattern.sites[len(partial.codes)], self.record
+        names = {place: name for (name, _), place in pattern.places.items()}
+        for node in self.members(partial.places[site.place]):
+            op, attrs, operands = self.egraph.nodes[node]
+            if site.selector.admits(op, attrs, len(operands), self.egraph.facts(node)):
+                places = dict(partial.places)
+                for place, operand in zip(site.operands, operands):
+                    if record.find(first := places.setdefault(place, operand)) != record.find(operand):
+                        both = f"both {record.label(first)} and {record.label(operand)}"
+                        return (
+                            f"{names.get(place, 'one part')} would have to be {both}, which are not known to be equal"
+                        )
+        return None
+
+    def attribute(self, pattern: Flat, partial: Partial) -> str:
+        for site, code in zip(pattern.sites, partial.codes):
+            op, attrs, _ = self.egraph.nodes[code >> 1]
+            for name, wanted, found in zip(op.attrs, () if site.selector.kind else site.term.attrs, attrs):
+                if not isinstance(wanted, Term) and wanted != found:
+                    return printable(
+                        f"{site.term} needs the {name} {wanted}, and {self.record.text(code >> 1)} has {found}"
+                    )
+        nodes = " and ".join(self.record.text(code >> 1) for code in partial.codes)
+        return f"an attribute or an operator that the pattern names twice differs among {nodes}"
+
+    def siblings(self, first: Bindings) -> list[Bindings]:
+        def key(bindings: Bindings) -> list[object]:
+            values = (bindings[name] for name in self.rule.shared)
+            return [self.record.find(self.egraph.add(v)) if isinstance(v, Term) else v for v in values]
+
+        found = (b for b in self.all_bindings if key(b) == key(first))
+        return list({self.record.find(b["root"].attrs[0]): b for b in found}.values())
+
+    @cached_property
+    def all_bindings(self) -> list[Bindings]:
+        nodes = range(len(self.egraph.nodes))
+        matches = (m for p in self.patterns for n in nodes for m in matches_at(self.egraph, p, n, self.members))
+        return [bindings for match in matches if (bindings := bindings_of(self.egraph, match))]
+
+    def refusal(self, bindings: Bindings) -> str | None:
+        try:
+            if reason := self.rule.refusal(bindings):
+                return f"the pattern matches, but {reason}, with {self.values(bindings)}"
+            if not self.rule.equalities(bindings):
+                return f"the pattern matches, but the rule's function gives no result for {self.values(bindings)}"
+        except Mismatch as error:
+            return f"the pattern matches, but {brief(error)}, with {self.values(bindings)}"
+        except Unfaithful:
+            return "the pattern matches, but a constant in the result would overflow or vanish"
+        if equalities_of(self.egraph, self.rule, bindings, ()):
+            return None
+        if Tag.FINITE in self.rule.tags:
+            return (
+                f"the rule assumes finite values, and the graph may make one infinite or NaN: {self.values(bindings)}"
+            )
+        return "the rule changes rounding, and the last bit of this value or of a new constant can matter"
+
+    def values(self, bindings: Bindings) -> str:
+        def shown(value: object) -> str:
+            if isinstance(value, Term):
+                text = self.record.written(value)
+                return text if text.startswith("<") else f"{text} ({value.facts.type})"
+            return f"[{', '.join(map(shown, value))}]" if type(value) is tuple else str(getattr(value, "op", value))
+
+        return printable(", ".join(f"{name} = {shown(value)}" for name, value in bindings.items() if name != "holder"))
+
+    def obstacle(self, root: int, bindings: Bindings) -> str:
+        if not self.was_used:
+            return "it would apply, but it was not among the rules that ran"
+        if self.record.find(root) in self.egraph.settled:
+            return "it would apply, but the value is a known constant or shape, and those are not rewritten further"
+        old, new = self.rule.rewrite(bindings)[0]
+        if self.record.find(self.egraph.add(old)) == self.record.find(self.egraph.add(new)):
+            return f"it applies, but other rules had shown already that this equals {self.record.written(new)}"
+        return (
+            "it would apply now, but not when it ran: these forms were in the e-graph in different stages, "
+            "or a budget ended the search, or greedy passes found that it does not pay"
+        )

@@ -1,0 +1,219 @@
+"""The greedy baseline: each rule is a pass that rewrites one graph in place wherever that does not raise its cost.
+
+It has saturation's rules, facts, prices and stages, and removes dead and repeated nodes as it goes.
+In each stage the passes first lower the cost as far as they can. Then one pass at a time may also keep it level,
+which moves a transpose or a scale along, and the others take what that has opened up.
+"""
+
+from __future__ import annotations
+
+import random
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+from eqsat.engine.choose import Choice
+from eqsat.engine.draft import Cause, Draft, Move
+from eqsat.engine.egraph import Match
+from eqsat.engine.offers import Market
+from eqsat.engine.saturate import NODE_LIMIT, ROUND_LIMIT, TIME_LIMIT, Round, bindings_of, equalities_of, together
+from eqsat.engine.walk import matches_at, variants
+from eqsat.errors import EqsatError
+from eqsat.ops import Dims, Op, Term
+from eqsat.pipeline import Plan
+from eqsat.rules import Rule, RuleSet, Stage
+from eqsat.rules.patterns import flatten
+
+FIXPOINT = "fixpoint"
+LEVEL = 1e-7  # a smaller change of cost is none
+REACH = 2  # how far above a change the passes look again; a sweep over the whole graph finds what lies beyond
+Order = int | Sequence[str] | None
+
+
+def ordered(rules: Sequence[Rule], order: Order) -> list[Rule]:
+    """As they are, shuffled by a seed, or with the named rules and families first."""
+    if order is None or isinstance(order, int):
+        return list(rules) if order is None else random.Random(order).sample(rules, len(rules))
+    named = (rule for name in ([order] if isinstance(order, str) else order) for rule in RuleSet(rules).only(name))
+    return list(dict.fromkeys([*named, *rules]))
+
+
+def greedy_passes(market: Market, start: Choice | None, plan: Plan) -> tuple[Choice, str]:
+    """A Search, in the order of `plan.rules`."""
+    if start is None:
+        raise EqsatError("greedy passes keep a graph in its own format; convert it first")
+    passes, stops = _Passes(market, start, plan), []
+    for stage in Stage:
+        stops.append(passes.run([rule for rule in plan.rules if rule.stage & (stage | Stage.SIMPLIFY)]))
+    # No pass is kept from a graph by having come in an earlier stage.
+    stops.append(passes.run(plan.rules))
+    choice = passes.draft.choice()
+    market.lowered.egraph.focus(node for offer in choice.offers for node in offer.parts)
+    return choice, next((stop for stop in stops if stop != FIXPOINT), FIXPOINT)
+
+
+class _Passes:
+    def __init__(self, market: Market, start: Choice, plan: Plan) -> None:
+        self.egraph, self.plan = market.lowered.egraph, plan
+        self.spellers = [r for r in plan.rules if r.patterns[0].op is Dims or r in market.target.rules()]
+        self.draft = Draft(market, start, self.respell)
+        self.queues: dict[Op, list[int]] = defaultdict(list)  # nodes to look at; each pass reads on where it stopped
+        self.cursors: dict[Hashable, int] = defaultdict(int)
+        self.arities: dict[Op, set[int]] = defaultdict(set)
+        self.rewrites: dict[Hashable, list[tuple[int, int]]] = {}
+        self.produced: set[int] = set()  # by level moves, none of which may give the same node again
+        self.level_moves = int(len(self.draft.offers) * plan.budget.growth) + plan.budget.spare
+        self.moves, self.round = 0, Round(0)
+        self.roots = {rule: _root_ops(rule) for rule in plan.rules}
+
+    @property
+    def late(self) -> bool:
+        return self.plan.seconds_left == 0
+
+    def run(self, rules: Sequence[Rule]) -> str:
+        for _ in range(self.plan.budget.rounds):
+            start, moves = time.perf_counter(), self.moves
+            self.egraph.round += 1
+            self.round = Round(self.egraph.round)
+            self.sweep(rules)
+            self.round.nodes = self.round.classes = len(self.draft.offers)
+            self.round.seconds = time.perf_counter() - start
+            self.plan.observe(self.round)
+            if self.late or self.moves == moves:
+                return TIME_LIMIT if self.late else FIXPOINT if len(self.produced) < self.level_moves else NODE_LIMIT
+        return ROUND_LIMIT
+
+    def sweep(self, rules: Sequence[Rule]) -> None:
+        self.queues.clear()
+        self.cursors.clear()
+        self.draft.touched += [offer.enode for offer in self.draft.choice().offers]
+        self.tidy()
+        self.lower_cost(rules)
+        for rule in rules:
+            if self.run_pass(rule, level=True):
+                self.lower_cost(rules)
+
+    def lower_cost(self, rules: Sequence[Rule]) -> None:
+        while sum(self.run_pass(rule, level=False) for rule in rules):
+            pass
+
+    def run_pass(self, rule: Rule, level: bool) -> int:
+        """Returns the number of moves."""
+        moves, start = self.moves, time.perf_counter()
+        while not self.late and (nodes := self.unread(rule, level)):
+            if rule.shared:
+                self.merge_siblings(rule, level)
+            else:
+                patterns = list(variants(rule, self.arities))
+                for node in nodes:
+                    found = (m for p in patterns for m in matches_at(self.egraph, p, node, self.draft.seen))
+                    if self.is_open(node) and any(self.fire(rule, (match,), level) for match in found):
+                        self.round.unions[rule.name] += 1
+            self.tidy()
+        self.round.rule_seconds[rule.name] += time.perf_counter() - start
+        return self.moves - moves
+
+    def unread(self, rule: Rule, level: bool) -> list[int]:
+        nodes: list[int] = []
+        for op in self.roots[rule] or list(self.queues):
+            if (queue := self.queues.get(op)) and (done := self.cursors[rule, level, op]) < len(queue):
+                nodes += queue[done:]
+                self.cursors[rule, level, op] = len(queue)
+        return sorted(set(nodes))
+
+    def is_open(self, node: int) -> bool:
+        """The node is in the graph, and its value is not a stored constant already."""
+        return self.draft.has(node) and self.draft.seen(node) == (node,) and self.egraph.stored(node) is None
+
+    def tidy(self) -> None:
+        """Merges repeated nodes, writes a node anew where that is cheaper, and queues whatever has been touched."""
+        draft = self.draft
+        while draft.touched:
+            nodes, draft.touched = dict.fromkeys(draft.touched), []
+            for node in filter(self.is_open, nodes):
+                if (twin := draft.twin(node)) is not None:
+                    self.attempt([(node, twin)], (None, ()), level=False)
+                elif draft.offers[draft.find(node)].original:
+                    self.attempt([(node, node)], (None, ()), level=False)
+            for _ in range(REACH):
+                nodes.update(dict.fromkeys([user for node in nodes if draft.has(node) for user in draft.users(node)]))
+            for node in filter(self.is_open, nodes):
+                op, _, operands = self.egraph.nodes[node]
+                self.queues[op].append(node)
+                self.arities[op].add(len(operands))
+
+    def merge_siblings(self, rule: Rule, level: bool) -> None:
+        groups: dict[Hashable, dict[int, Match]] = defaultdict(dict)
+        nodes = list(filter(self.is_open, sorted(offer.enode for offer in self.draft.offers.values())))
+        for match in self.matches(rule, nodes):
+            if (bindings := bindings_of(self.egraph, match)) is not None:
+                shared = (bindings[name] for name in rule.shared)
+                key = tuple(self.draft.find(self.egraph.add(v)) if isinstance(v, Term) else v for v in shared)
+                groups[key].setdefault(match.codes[0] >> 1, match)
+        for group in groups.values():
+            if all(map(self.is_open, group)):
+                self.round.unions[rule.name] += self.fire(rule, tuple(group.values()), level)
+
+    def matches(self, rule: Rule, nodes: Iterable[int]) -> Iterator[Match]:
+        patterns = list(variants(rule, self.arities))
+        return (
+            match for node in nodes for p in patterns for match in matches_at(self.egraph, p, node, self.draft.seen)
+        )
+
+    def respell(self, node: int) -> list[tuple[int, Cause]]:
+        found = [(rule, match) for rule in self.spellers for match in self.matches(rule, [node])]
+        return [(new, (rule, (match,))) for rule, match in found for _, new in self.rewritten(rule, (match,))]
+
+    def rewritten(self, rule: Rule, matches: tuple[Match, ...]) -> list[tuple[int, int]]:
+        key = (rule, *((id(match.pattern), match.codes) for match in matches))
+        if key not in self.rewrites:
+            self.rewrites[key] = []
+            if members := [bindings for match in matches if (bindings := bindings_of(self.egraph, match))]:
+                self.round.matches[rule.name] += 1
+                bindings = together(rule, members) if rule.shared else members[0]
+                equalities = equalities_of(self.egraph, rule, bindings, self.plan.banned)
+                self.rewrites[key] = [(self.egraph.add(old), self.egraph.add(new)) for old, new in equalities]
+        return self.rewrites[key]
+
+    def fire(self, rule: Rule, matches: tuple[Match, ...], level: bool) -> bool:
+        pairs = self.rewritten(rule, matches)
+        return any(self.attempt(some, (rule, matches), level) for some in ([pairs] if rule.shared else zip(pairs)))
+
+    def attempt(self, pairs: Sequence[tuple[int, int]], cause: Cause, level: bool) -> bool:
+        """Makes the best move that these equalities allow, if it is good enough."""
+        draft = self.draft
+        pairs = [(old, new) for old, new in pairs if draft.has(old) and self.egraph.stored(old) is None]
+        for old, new in pairs:
+            draft.prepare(new)
+            if self.egraph.nodes[new].op is Dims and not draft.has(new):
+                draft.join(old, new, cause)  # no rewrite, but a name under which others find this value
+        for move in sorted(filter(None, self.moves_for(pairs)), key=lambda move: move.change):
+            new_nodes = {offer.enode for leader, offer in move.added.items() if leader in self.results(move)}
+            is_fresh = level and not new_nodes & self.produced and len(self.produced) < self.level_moves
+            is_wanted = move.change < -LEVEL or (move.change <= LEVEL and (is_fresh or not move.added))
+            if is_wanted and draft.permits(move):
+                self.produced.update(new_nodes if move.change >= -LEVEL else ())
+                draft.make(move, cause)
+                self.moves += 1
+                return True
+        return False
+
+    def results(self, move: Move) -> set[int]:
+        return set(map(self.draft.find, move.pairs.values()))
+
+    def moves_for(self, pairs: Sequence[tuple[int, int]]) -> Iterator[Move | None]:
+        draft = self.draft
+        if apart := {old: new for old, new in pairs if draft.find(old) != draft.find(new)}:
+            yield draft.redirection(apart)
+        if len(pairs) == 1:
+            old, new = pairs[0]
+            if not apart:
+                yield from (draft.replacement(o) for o in draft.ways(new) if o is not draft.offers[draft.find(old)])
+            elif draft.has(new) and self.egraph.nodes[new].op is Dims:  # either of the two may be the cheaper
+                yield draft.redirection({new: old})
+
+
+def _root_ops(rule: Rule) -> tuple[Op, ...] | None:
+    """The operators at which the rule can match. None for any."""
+    found = [flatten(pattern, 1).sites[0].selector.ops for pattern in rule.patterns]
+    return None if None in found else tuple(dict.fromkeys(op for ops in found for op in ops or ()))

@@ -1,0 +1,131 @@
+"""What an optimization gives back."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from eqsat.engine.saturate import TIME_LIMIT
+from eqsat.files import PathLike
+from eqsat.graph import Graph
+from eqsat.ops.format import Feeds
+from eqsat.pipeline import INLINE_IF, Outcome, Plan
+from eqsat.report import Report, VerificationError
+from eqsat.rounds import Rounds
+from eqsat.rules import Rule
+from eqsat.verify import Verification, verify
+from eqsat.verify.blame import blame
+
+if TYPE_CHECKING:
+    from eqsat.draw import Picture
+    from eqsat.explain.explanation import Explanation
+    from eqsat.explain.refusals import Diagnosis
+    from eqsat.stages import EGraph
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    graph: Graph
+    report: Report
+    _outcome: Outcome = field(repr=False)
+    _plan: Plan = field(repr=False)
+    _rounds: Rounds = field(repr=False)
+
+    @cached_property
+    def model(self) -> Any:
+        """The result in the framework's own form: for ONNX, a ModelProto."""
+        return self.graph.format.model(self.graph)
+
+    def save(self, path: PathLike) -> None:
+        """Writes the result atomically. `path` may be the input's own."""
+        self.graph.save(path)
+
+    @cached_property
+    def egraph(self) -> EGraph:
+        """The e-graph that the result came from, with the figures of its rounds."""
+        from eqsat.stages import EGraph
+
+        return EGraph(self._outcome.market, self._plan, self._rounds, self._outcome.choice)
+
+    def explain(self, value: str | None = None) -> Explanation:
+        """The rules that lead from a value's expression in the input to that in the result; by default, for all."""
+        from eqsat.explain.chains import explain
+
+        return explain(self._outcome, value)
+
+    def why_not(self, rule: Rule | str, value: str | None = None) -> Diagnosis:
+        """What kept a rule from firing at a value, or at those where it came nearest."""
+        return self.egraph.why_not(rule, value)
+
+    def draw(self, around: str | None = None, limit: int | None = None) -> Picture:
+        """Before and after, with the changes marked. Of a large graph, the `limit` nodes `around` a value."""
+        from eqsat.draw import Picture, changes
+
+        return Picture(changes.diagrams(self._outcome, around, limit))
+
+    def __repr__(self) -> str:
+        return repr(self.report)
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
+
+
+def result_of(
+    before: Graph, outcome: Outcome, plan: Plan, rounds: Rounds, seconds: float, bounded: bool = True
+) -> Result:
+    """`bounded` says that an extractor has made the choice, and so has given a lower bound."""
+    report = _report(before, outcome, plan, len(rounds.rounds), seconds)
+    return Result(outcome.graph, report if bounded else replace(report, lower_bound=None), outcome, plan, rounds)
+
+
+def checked(
+    before: Graph, result: Result, feeds: Feeds | None, tolerance: float | None = None, exact: bool = False
+) -> Result:
+    """The result with its verification in the report. Raises VerificationError if that fails."""
+    verification = verify(before, result.graph, feeds, tolerance, exact)
+    if verification.feeds is not None and verification.tolerance is not None:
+        cause = blame(result._outcome, verification.feeds, verification.tolerance)
+        verification = replace(verification, detail=verification.detail + cause, feeds=None)
+    report = replace(result.report, verification=verification)
+    if verification.status == "failed":
+        raise VerificationError(f"verification failed: {verification.detail}", report)
+    return replace(result, report=report)
+
+
+def _report(before: Graph, outcome: Outcome, plan: Plan, rounds: int, seconds: float) -> Report:
+    outcomes = list(outcome.walk())
+    used = Counter(union.rule for part in outcomes for union in part.unions() if union.rule)
+    steps = Counter({rule.name: count for rule, count in used.items()}) + Counter(
+        {INLINE_IF: sum(o.inlined for o in outcomes)}
+    )
+    remarks = list(before.format.remarks(before))
+    if any(part.choice.timed_out or part.stop == TIME_LIMIT for part in outcomes):
+        remarks.append("the time limit was hit; this is the best result so far, and another run may find another")
+    if forbidden := sorted(
+        {op for part in outcomes for offer in part.choice.offers if offer.cost == math.inf for op in offer.ops}
+    ):
+        remarks.append(f"the cost model forbids {', '.join(forbidden)}, and no rule leads to a graph without")
+
+    def total(costs: Iterable[float]) -> float | None:
+        return cost if math.isfinite(cost := sum(costs)) else None
+
+    return Report(
+        operators_before=dict(before.operators()),
+        operators_after=dict(outcome.graph.operators()),
+        cost_model=plan.cost.name,
+        cost_before=total(part.cost_before for part in outcomes),
+        cost_after=total(part.choice.cost + part.aliases_cost for part in outcomes),
+        lower_bound=None if forbidden else total(part.choice.lower_bound + part.aliases_cost for part in outcomes),
+        rules=dict(sorted(steps.items(), key=lambda item: (-item[1], item[0]))),
+        tags={rule.name: [str(tag.name).lower() for tag in rule.tags] for rule in sorted(used, key=str) if rule.tags},
+        stop=outcome.stop,
+        rounds=rounds,
+        enodes=sum(len(part.lowered.egraph.nodes) for part in outcomes),
+        seconds=round(seconds, 3),
+        verification=Verification("not verified", "the check was switched off"),
+        remarks=remarks,
+    )
