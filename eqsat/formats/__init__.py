@@ -9,6 +9,7 @@ from typing import Any
 
 from eqsat.errors import EqsatError
 from eqsat.files import failure, open_input
+from eqsat.formats.text import as_utf8
 from eqsat.graph import Graph
 from eqsat.ops.format import Format
 
@@ -23,8 +24,17 @@ class Reader:
     recognises: Callable[[bytes], object]  # the start of a file
 
 
+def _starts(words: bytes, comment: bytes = rb"(?!)") -> Callable[[bytes], object]:
+    return re.compile(rb"(?s)(?:\s|%b)*+(?:%b)" % (comment, words)).match
+
+
+_RELAY = rb"#\[version|v\d+\.\d+\.\d+|def\s+@|fn\s*\(|type\s+\w|free_var\s|let\s+%|%\w+\s*="
+_NNTXT = rb"(?:version|(?:global|training)_config|network|parameter|dataset|optimizer|monitor|executor)\s*[:{]"
 # In the order in which they are tried. Protobuf has no magic number, so ONNX comes last and takes the rest.
 READERS = {
+    "relay": Reader("eqsat.formats.relay", _starts(_RELAY, rb"//[^\r\n]*|/\*.*?\*/")),
+    "mxnet": Reader("eqsat.formats.mxnet", _starts(rb"\{")),
+    "nnabla": Reader("eqsat.formats.nnabla", _starts(rb"\APK\x03\x04|" + _NNTXT, rb"#[^\r\n]*")),
     "debugprint": Reader("eqsat.formats.debugprint", re.compile(rb"\A[^\x00-\x08]*?\[(id |@)[A-Z0-9]+\]").match),
     "onnx": Reader("eqsat.formats.onnx", lambda head: True),
 }
@@ -34,11 +44,14 @@ LIVE = {
     "Variable": ("eqsat.formats.pytensor", "from_pytensor"),
     "FunctionGraph": ("eqsat.formats.pytensor", "from_pytensor"),
 }
+_WOLFRAM = 'export it as ONNX or MXNet first: Export["net.onnx", net], or Export["net.json", net, "MXNet"]'
 # Files that people mistake for models.
 IMPOSTORS = {
     rb"\Z": "is empty",
     rb"version https://git-lfs": "is a Git LFS pointer, not the model; fetch that with `git lfs pull`",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "is a web page, not a model; download the raw file",
+    rb"(?i)\s*<(!doctype|html|head|\?xml)": "is a web page, not a model; download the raw file",
+    rb"\x12\x01\0{14}": "holds only MXNet's weights; give the NAME-symbol.json that lies beside it",
+    rb"\x89HDF\r\n": "is an HDF5 file, which cannot be read. If it is a Wolfram .wlnet, " + _WOLFRAM,
 }
 
 
@@ -60,7 +73,9 @@ def _read(path: Path, format: str | None) -> Graph:
     if format is not None and format not in READERS:
         raise EqsatError(f"no format is named {format!r}; there are {', '.join(READERS)}")
     with open_input(path) as file:
-        head = file.read(HEAD)
+        head = as_utf8(file.read(HEAD))
+    if path.suffix.lower() == ".wlnet" and format is None:
+        raise failure(path, f"is a Wolfram network, which cannot be read; {_WOLFRAM}")
     for start, what in IMPOSTORS.items():
         if re.match(start, head):
             raise failure(path, what)
@@ -83,4 +98,7 @@ def retarget(graph: Graph, to: str | None, opset: int | None) -> tuple[Graph, Fo
         return graph, graph.format
     if to is None:
         raise EqsatError("an opset can be set only where the result is ONNX")
+    from eqsat.formats.vocabulary import Tabled
+
+    graph = graph.format.exportable(graph) if isinstance(graph.format, Tabled) else graph
     return graph, Onnx.new(opset or DEFAULT_OPSET)

@@ -1,0 +1,52 @@
+"""Relay as a Format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from eqsat.files import replacing
+from eqsat.formats import normal_forms
+from eqsat.formats.relay import write
+from eqsat.formats.relay.operators import RELAY
+from eqsat.formats.relay.records import CallRecord, Module, pool_key
+from eqsat.formats.relay.syntax import DTYPES
+from eqsat.formats.vocabulary import Tabled
+from eqsat.graph import Graph, Node
+from eqsat.graph.types import UNKNOWN
+from eqsat.ops import Facts
+from eqsat.rules import Rule
+
+
+class Relay(Tabled):
+    name = "Relay"
+    vocabulary = RELAY
+
+    def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
+        """The types that TVM inferred and printed."""
+        if not isinstance(node.source, CallRecord) or not node.source.types:
+            return super().opaque_results(node, operands)
+        types: Sequence[Any] = node.source.types
+        return [Facts(DTYPES.get(declared.dtype, UNKNOWN), declared.shape) for declared in types]
+
+    def is_random(self, node: Node) -> bool:
+        return node.op.startswith("random.")
+
+    def rules(self) -> Sequence[Rule]:
+        return [normal_forms.WEIGHT_BY_ROWS]
+
+    def remarks(self, graph: Graph) -> Sequence[str]:
+        absent = graph.source.absent if isinstance(graph.source, Module) else {}
+        if not (indices := [index for name, index in absent.items() if name in graph.missing]):
+            return ()
+        which = pool_key(indices[0]) + (f" and {len(indices) - 1} more" if len(indices) > 1 else "")
+        return [
+            f"the constant pool (#[metadata]) is missing from the text, so the value of {which} is unknown and"
+            " whatever uses it stays; print the module with astext(show_meta_data=True)"
+        ]
+
+    def save(self, graph: Graph, path: Path) -> None:
+        with replacing(path) as file:
+            file.writelines(f"{line}\n".encode() for line in write.lines(graph))
+
+    def model(self, graph: Graph) -> str:
+        return "".join(f"{line}\n" for line in write.lines(graph))

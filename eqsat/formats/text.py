@@ -1,0 +1,89 @@
+"""Model files that are text, as editors and other systems save them."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eqsat.errors import EqsatError, printable
+from eqsat.files import PathLike, failure, open_input
+
+MAX_DEPTH = 64  # of brackets inside brackets
+
+
+def encoding_of(data: bytes) -> str:
+    """Windows PowerShell redirects into UTF-16."""
+    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def as_utf8(head: bytes) -> bytes:
+    """The start of a file without a byte-order mark, and in UTF-8 if it is in UTF-16."""
+    return (
+        head.decode("utf-16", "ignore").encode()
+        if encoding_of(head) == "utf-16"
+        else head.removeprefix(codecs.BOM_UTF8)
+    )
+
+
+def quoted(name: object) -> str:
+    """Something from a file, fit for a one-line message."""
+    text = str(name)
+    return f"'{printable(text if len(text) <= 60 else text[:57] + '...')}'"
+
+
+class Located(EqsatError):
+    """An error that names its file already."""
+
+
+@contextmanager
+def about(path: PathLike) -> Iterator[None]:
+    """Puts the file's name before each error that lacks it."""
+    try:
+        yield
+    except Located:
+        raise
+    except EqsatError as error:
+        raise Located(str(failure(path, str(error)))) from error
+
+
+@dataclass(frozen=True)
+class Text:
+    """A file's characters, with "\\n" for every kind of line end."""
+
+    name: str
+    content: str
+
+    @classmethod
+    def read(cls, path: Path) -> Text:
+        with open_input(path) as file:
+            return cls.decode(str(path), file.read())
+
+    @classmethod
+    def decode(cls, name: str, data: bytes) -> Text:
+        try:
+            content = data.decode(encoding_of(data))
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise cls(name, "").at_line(line, f"it is not {error.encoding.upper()} text; save it as UTF-8") from error
+        # A DOS end-of-file mark, and the no-break spaces of text copied from a web page.
+        content = content.removesuffix("\x1a").replace("\xa0", " ")
+        return cls(name, content.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"))
+
+    def at_line(self, line: int, cause: str) -> Located:
+        return Located(str(failure(self.name, f"line {line}: {cause}")))
+
+    def error(self, offset: int, cause: str) -> Located:
+        return self.at_line(self.content.count("\n", 0, offset) + 1, cause)
+
+    def json(self, start: int = 0, end: int | None = None) -> Any:
+        try:
+            return json.loads(self.content[start:end])
+        except json.JSONDecodeError as error:
+            raise self.error(start + error.pos, f"invalid JSON: {error.msg.lower().removesuffix(' at')}") from error
+        except (RecursionError, ValueError) as error:
+            raise self.error(start, "the JSON is nested too deeply, or has an overlong number") from error
