@@ -9,7 +9,7 @@ from traceback import extract_tb
 
 from eqsat.errors import EqsatError, brief
 from eqsat.extract import EXTRACTORS, Extractor
-from eqsat.files import PathLike, failure, open_input
+from eqsat.files import PathLike, about, failure, open_input
 from eqsat.interface import check_names
 from eqsat.ops.format import Format
 from eqsat.rules import FINITE, ROUNDING, Rule, RuleSet, Tag
@@ -59,3 +59,13 @@ def rules_in(path: PathLike) -> RuleSet:
     if not found:
         raise failure(path, "defines no rules; write RULES = [rule(...), ...]")
     return found
+
+
+def library_with(paths: Iterable[PathLike]) -> RuleSet:
+    """What `--rules` means: the library, and the rules of these files."""
+    rules = selected_rules(None)
+    for path in paths:
+        found = rules_in(path)
+        with about(path):
+            rules += found
+    return rules

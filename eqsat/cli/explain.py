@@ -1,0 +1,61 @@
+"""`eqsat explain`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from eqsat.cli.arguments import FILE, names
+from eqsat.cli.terminal import progress
+
+
+@click.command()
+@click.argument("model", type=FILE)
+@click.argument("value", required=False)
+@click.option(
+    "--why-not", metavar="RULE", help="Say what kept this rule from firing, at VALUE or where it came nearest."
+)
+@click.option("--rounds", is_flag=True, help="Print the figures of each round instead.")
+@click.option("--draw", type=FILE, help="Draw before and after, around VALUE, to this .svg or .dot file.")
+@click.option("--egraph", type=FILE, help="Write the e-graph: a picture around VALUE (.svg, .dot), or whole (.json).")
+@click.option("--strategy", type=click.Choice(["saturation", "greedy"]), default="saturation", help="Whose result.")
+@click.option("--rules", type=FILE, multiple=True, help="A Python file of further rules.")
+@click.option("--skip", multiple=True, metavar="NAME,...", help="Rules or families to leave out.")
+@click.option("--exact", is_flag=True, help="Use only rules that change no floating-point result.")
+@click.option("--opset", type=int, help="Raise the ONNX opset.")
+@click.option("--cost", default="latency", show_default=True, metavar="NAME", help="latency, nodes or flops.")
+@click.option("--format", metavar="NAME", help="The format of MODEL, where its content does not tell.")
+def explain(
+    model: Path,
+    value: str | None,
+    why_not: str | None,
+    rounds: bool,
+    draw: Path | None,
+    egraph: Path | None,
+    **options: Any,
+) -> None:
+    """Print the rules that lead from the expression of VALUE in MODEL to that in the result; by default, of all."""
+    from eqsat import api
+    from eqsat.files import about, check_writable, failure
+    from eqsat.options import library_with
+
+    for path, suffixes in ((draw, (".svg", ".dot")), (egraph, (".svg", ".dot", ".json"))):
+        if path and path.suffix.lower() not in suffixes:
+            raise failure(path, f"the name must end in {' or '.join(suffixes)}")
+        if path and path.resolve() == model.resolve():
+            raise failure(path, "this would overwrite the model")
+        if path:
+            check_writable(path)
+    options.update(skip=names(options["skip"]), rules=library_with(options["rules"]))
+    with progress() as say:
+        trace = rounds and options["strategy"] == "saturation"
+        result = api.optimize(model, verify=False, trace=trace, progress=say, **options)
+    with about(model):
+        answer = (
+            result.egraph.rounds if rounds else result.why_not(why_not, value) if why_not else result.explain(value)
+        )
+    if draw:
+        result.draw(value).save(draw)
+    if egraph:
+        (result.egraph if egraph.suffix.lower() == ".json" else result.egraph.draw(value)).save(egraph)
+    click.echo(repr(answer))
