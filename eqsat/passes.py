@@ -3,10 +3,13 @@
 It has saturation's rules, facts, prices and stages, and removes dead and repeated nodes as it goes.
 In each stage the passes first lower the cost as far as they can. Then one pass at a time may also keep it level,
 which moves a transpose or a scale along, and the others take what that has opened up.
+As compilers do, it then takes composites such as batch normalization apart whatever that costs, runs the passes
+again on the pieces, fuses last, and keeps the outcome if that is cheaper.
 """
 
 from __future__ import annotations
 
+import math
 import random
 import time
 from collections import defaultdict
@@ -26,6 +29,7 @@ from eqsat.rules.patterns import flatten
 
 FIXPOINT = "fixpoint"
 LEVEL = 1e-7  # a smaller change of cost is none
+GAIN, ANY = -LEVEL, math.inf  # these three are the limits that a pass can set on the change of cost
 REACH = 2  # how far above a change the passes look again; a sweep over the whole graph finds what lies beyond
 Order = int | Sequence[str] | None
 
@@ -42,12 +46,13 @@ def greedy_passes(market: Market, start: Choice | None, plan: Plan) -> tuple[Cho
     """A Search, in the order of `plan.rules`."""
     if start is None:
         raise EqsatError("greedy passes keep a graph in its own format; convert it first")
-    passes, stops = _Passes(market, start, plan), []
-    for stage in Stage:
-        stops.append(passes.run([rule for rule in plan.rules if rule.stage & (stage | Stage.SIMPLIFY)]))
-    # No pass is kept from a graph by having come in an earlier stage.
-    stops.append(passes.run(plan.rules))
-    choice = passes.draft.choice()
+    passes = _Passes(market, start, plan)
+    stops = passes.run_stages()
+    whole = passes.draft.choice()
+    if passes.decompose():
+        stops += passes.run_stages()
+    # Classes have merged since `whole` was taken, which a draft of it accounts for.
+    choice = min(Draft(market, whole, passes.respell).choice(), passes.draft.choice(), key=lambda choice: choice.cost)
     market.lowered.egraph.focus(node for offer in choice.offers for node in offer.parts)
     return choice, next((stop for stop in stops if stop != FIXPOINT), FIXPOINT)
 
@@ -62,6 +67,7 @@ class _Passes:
         self.arities: dict[Op, set[int]] = defaultdict(set)
         self.rewrites: dict[Hashable, list[tuple[int, int]]] = {}
         self.produced: set[int] = set()  # by level moves, none of which may give the same node again
+        self.withheld: set[Op] = set()  # composites that have been taken apart, and are not to be formed again yet
         self.level_moves = int(len(self.draft.offers) * plan.budget.growth) + plan.budget.spare
         self.moves, self.round = 0, Round(0)
         self.roots = {rule: _root_ops(rule) for rule in plan.rules}
@@ -69,6 +75,20 @@ class _Passes:
     @property
     def late(self) -> bool:
         return self.plan.seconds_left == 0
+
+    def run_stages(self) -> list[str]:
+        rules = self.plan.rules
+        stops = [self.run([rule for rule in rules if rule.stage & (stage | Stage.SIMPLIFY)]) for stage in Stage]
+        self.withheld.clear()
+        return [*stops, self.run(rules)]  # no pass is kept from a graph by having come in an earlier stage
+
+    def decompose(self) -> bool:
+        """Returns whether the graph had a composite to take apart."""
+        rules = list(filter(_decomposes, self.plan.rules))
+        self.withheld = {op for rule in rules for op in self.roots[rule] or ()}
+        self.produced.clear()
+        self.queue_all()
+        return sum(self.run_pass(rule, ANY) for rule in rules) > 0
 
     def run(self, rules: Sequence[Rule]) -> str:
         for _ in range(self.plan.budget.rounds):
@@ -83,42 +103,45 @@ class _Passes:
                 return TIME_LIMIT if self.late else FIXPOINT if len(self.produced) < self.level_moves else NODE_LIMIT
         return ROUND_LIMIT
 
-    def sweep(self, rules: Sequence[Rule]) -> None:
+    def queue_all(self) -> None:
         self.queues.clear()
         self.cursors.clear()
         self.draft.touched += [offer.enode for offer in self.draft.choice().offers]
         self.tidy()
+
+    def sweep(self, rules: Sequence[Rule]) -> None:
+        self.queue_all()
         self.lower_cost(rules)
         for rule in rules:
-            if self.run_pass(rule, level=True):
+            if self.run_pass(rule, LEVEL):
                 self.lower_cost(rules)
 
     def lower_cost(self, rules: Sequence[Rule]) -> None:
-        while sum(self.run_pass(rule, level=False) for rule in rules):
+        while sum(self.run_pass(rule, GAIN) for rule in rules):
             pass
 
-    def run_pass(self, rule: Rule, level: bool) -> int:
+    def run_pass(self, rule: Rule, limit: float) -> int:
         """Returns the number of moves."""
         moves, start = self.moves, time.perf_counter()
-        while not self.late and (nodes := self.unread(rule, level)):
+        while not self.late and (nodes := self.unread(rule, limit)):
             if rule.shared:
-                self.merge_siblings(rule, level)
+                self.merge_siblings(rule, limit)
             else:
                 patterns = list(variants(rule, self.arities))
                 for node in nodes:
                     found = (m for p in patterns for m in matches_at(self.egraph, p, node, self.draft.seen))
-                    if self.is_open(node) and any(self.fire(rule, (match,), level) for match in found):
+                    if self.is_open(node) and any(self.fire(rule, (match,), limit) for match in found):
                         self.round.unions[rule.name] += 1
             self.tidy()
         self.round.rule_seconds[rule.name] += time.perf_counter() - start
         return self.moves - moves
 
-    def unread(self, rule: Rule, level: bool) -> list[int]:
+    def unread(self, rule: Rule, limit: float) -> list[int]:
         nodes: list[int] = []
         for op in self.roots[rule] or list(self.queues):
-            if (queue := self.queues.get(op)) and (done := self.cursors[rule, level, op]) < len(queue):
+            if (queue := self.queues.get(op)) and (done := self.cursors[rule, limit, op]) < len(queue):
                 nodes += queue[done:]
-                self.cursors[rule, level, op] = len(queue)
+                self.cursors[rule, limit, op] = len(queue)
         return sorted(set(nodes))
 
     def is_open(self, node: int) -> bool:
@@ -132,9 +155,9 @@ class _Passes:
             nodes, draft.touched = dict.fromkeys(draft.touched), []
             for node in filter(self.is_open, nodes):
                 if (twin := draft.twin(node)) is not None:
-                    self.attempt([(node, twin)], (None, ()), level=False)
+                    self.attempt([(node, twin)], (None, ()), GAIN)
                 elif draft.offers[draft.find(node)].original:
-                    self.attempt([(node, node)], (None, ()), level=False)
+                    self.attempt([(node, node)], (None, ()), GAIN)
             for _ in range(REACH):
                 nodes.update(dict.fromkeys([user for node in nodes if draft.has(node) for user in draft.users(node)]))
             for node in filter(self.is_open, nodes):
@@ -142,7 +165,7 @@ class _Passes:
                 self.queues[op].append(node)
                 self.arities[op].add(len(operands))
 
-    def merge_siblings(self, rule: Rule, level: bool) -> None:
+    def merge_siblings(self, rule: Rule, limit: float) -> None:
         groups: dict[Hashable, dict[int, Match]] = defaultdict(dict)
         nodes = list(filter(self.is_open, sorted(offer.enode for offer in self.draft.offers.values())))
         for match in self.matches(rule, nodes):
@@ -152,7 +175,7 @@ class _Passes:
                 groups[key].setdefault(match.codes[0] >> 1, match)
         for group in groups.values():
             if all(map(self.is_open, group)):
-                self.round.unions[rule.name] += self.fire(rule, tuple(group.values()), level)
+                self.round.unions[rule.name] += self.fire(rule, tuple(group.values()), limit)
 
     def matches(self, rule: Rule, nodes: Iterable[int]) -> Iterator[Match]:
         patterns = list(variants(rule, self.arities))
@@ -175,22 +198,24 @@ class _Passes:
                 self.rewrites[key] = [(self.egraph.add(old), self.egraph.add(new)) for old, new in equalities]
         return self.rewrites[key]
 
-    def fire(self, rule: Rule, matches: tuple[Match, ...], level: bool) -> bool:
+    def fire(self, rule: Rule, matches: tuple[Match, ...], limit: float) -> bool:
         pairs = self.rewritten(rule, matches)
-        return any(self.attempt(some, (rule, matches), level) for some in ([pairs] if rule.shared else zip(pairs)))
+        return any(self.attempt(some, (rule, matches), limit) for some in ([pairs] if rule.shared else zip(pairs)))
 
-    def attempt(self, pairs: Sequence[tuple[int, int]], cause: Cause, level: bool) -> bool:
+    def attempt(self, pairs: Sequence[tuple[int, int]], cause: Cause, limit: float) -> bool:
         """Makes the best move that these equalities allow, if it is good enough."""
         draft = self.draft
         pairs = [(old, new) for old, new in pairs if draft.has(old) and self.egraph.stored(old) is None]
+        if any(self.egraph.nodes[new].op in self.withheld for old, new in pairs if old != new):
+            return False
         for old, new in pairs:
             draft.prepare(new)
             if self.egraph.nodes[new].op is Dims and not draft.has(new):
                 draft.join(old, new, cause)  # no rewrite, but a name under which others find this value
         for move in sorted(filter(None, self.moves_for(pairs)), key=lambda move: move.change):
             new_nodes = {offer.enode for leader, offer in move.added.items() if leader in self.results(move)}
-            is_fresh = level and not new_nodes & self.produced and len(self.produced) < self.level_moves
-            is_wanted = move.change < -LEVEL or (move.change <= LEVEL and (is_fresh or not move.added))
+            is_fresh = limit > 0 and not new_nodes & self.produced and len(self.produced) < self.level_moves
+            is_wanted = move.change < GAIN or (move.change <= max(limit, LEVEL) and (is_fresh or not move.added))
             if is_wanted and draft.permits(move):
                 self.produced.update(new_nodes if move.change >= -LEVEL else ())
                 draft.make(move, cause)
@@ -217,3 +242,10 @@ def _root_ops(rule: Rule) -> tuple[Op, ...] | None:
     """The operators at which the rule can match. None for any."""
     found = [flatten(pattern, 1).sites[0].selector.ops for pattern in rule.patterns]
     return None if None in found else tuple(dict.fromkeys(op for ops in found for op in ops or ()))
+
+
+def _decomposes(rule: Rule) -> bool:
+    """Whether it rewrites a composite operator by itself, whatever computes the operands."""
+    root, *others = flatten(rule.patterns[0], 1).sites
+    is_composite = all(op.expansion for op in root.selector.ops or ()) and not root.selector.kind
+    return is_composite and all(site.selector.kind for site in others) and Stage.SIMPLIFY not in rule.stage

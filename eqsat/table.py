@@ -8,6 +8,7 @@ import importlib
 import io
 import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from eqsat.interface import check_names
 
 VERSION = 1
 Row = dict[str, Any]
+_MARKUP = re.compile(r"[\\|`*<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word means nothing
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,6 +69,12 @@ class Table:
     def to_json(self) -> str:
         rows = [{key: None if _is_unbounded(value) else value for key, value in row.items()} for row in self.rows]
         return json.dumps({"version": VERSION, "rows": rows}, indent=1) + "\n"
+
+    def to_markdown(self) -> str:
+        columns, numeric = self._cells()
+        heading, *rows = ([_MARKUP.sub(r"\\\g<0>", cell) for cell in row] for row in list(zip(*columns)) or [()])
+        lines = (heading, ["---:" if right else "---" for right in numeric], *rows)
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
     def to_csv(self) -> str:
         text = io.StringIO()

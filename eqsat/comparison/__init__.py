@@ -1,0 +1,1 @@
+"""Experiments: tools side by side, and sweeps over the options of `optimize`."""
