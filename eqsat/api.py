@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from eqsat import interface
-from eqsat.cost import Cost, Sizes, cost_model
+from eqsat.cost import MEASURED, Cost, CostModel, Sizes, cost_model
 from eqsat.engine.choose import Choice
 from eqsat.engine.offers import Market
 from eqsat.engine.saturate import Budget, Round
@@ -18,6 +19,7 @@ from eqsat.errors import EqsatError
 from eqsat.extract import Extractor
 from eqsat.files import PathLike, about
 from eqsat.formats import retarget
+from eqsat.ops.format import Format
 from eqsat.options import Rules, extractor_named, selected_rules, usable
 from eqsat.passes import Order, greedy_passes, ordered
 from eqsat.pipeline import Plan, Search, optimized, saturation
@@ -42,6 +44,7 @@ def optimize(
     skip: Selection = (),
     conservative: bool = False,
     cost: Cost = "latency",
+    profile: PathLike | None = None,
     typical_sizes: Mapping[str, int] | None = None,
     extractor: str | Extractor = "default",
     budget: Budget | None = None,
@@ -87,13 +90,14 @@ def optimize(
         given = None if feeds is None else read_feeds(feeds, original)
         chosen = ordered(usable(selected_rules(rules, skip, exact, conservative), target), order)
         deadline = None if time_limit is None else started + time_limit
-        sizes = Sizes(graph, typical_sizes)
-        plan = Plan(chosen, cost_model(cost), sizes, extractor_named(extractor), target, budget or Budget(), deadline)
+        prices, sizes = _cost_model(cost, profile, target, say), Sizes(graph, typical_sizes)
+        plan = Plan(chosen, prices, sizes, extractor_named(extractor), target, budget or Budget(), deadline)
         plan = replace(plan, protected=protect, max_constant=max_constant_bytes, observe=observe)
         with about(model):
             outcome = optimized(interface.with_distinct_dims(graph) if distinct_dims else graph, plan, search)
         outcome.graph = replace(outcome.graph, inputs=graph.inputs)
         result = result_of(original, outcome, plan, rounds, time.monotonic() - started, strategy != "greedy")
+        result.report.remarks.extend(prices.finish())
     if not verify:
         return result
     say("verifying")
@@ -115,6 +119,22 @@ def _search(strategy: str, order: Order, traced: Rounds | None) -> Search:
         return saturation(market, start, replace(plan, observe=observe))
 
     return search
+
+
+def _cost_model(cost: Cost, profile: PathLike | None, target: Format, say: Callable[[str], None]) -> CostModel:
+    if cost != MEASURED:
+        if profile is not None:
+            raise EqsatError(f"a profile holds the timings of the cost model '{MEASURED}'; ask for that too")
+        return cost_model(cost)
+    from eqsat.cost.measured import Measured
+    from eqsat.formats.onnx import runtime
+    from eqsat.formats.onnx.format import Onnx
+
+    if not isinstance(target, Onnx):
+        raise EqsatError(f"the cost model '{MEASURED}' times ONNX operators, and the result is {target.name}")
+    if not runtime.has_onnxruntime() and not (profile is not None and Path(profile).exists()):
+        raise EqsatError(f"the cost model '{MEASURED}' needs onnxruntime, or a profile that was made with it")
+    return Measured(target, runtime.timed, profile, say)
 
 
 def _listed(names: Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import secrets
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -47,6 +48,20 @@ def scratch_beside(path: Path) -> Iterator[tuple[IO[bytes], Path]]:
         finally:
             with suppress(OSError):
                 scratch.unlink()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with in_temporary_space(), tempfile.TemporaryDirectory(prefix="eqsat-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def in_temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EqsatError(f"a temporary file cannot be written: {_cause(error)}; TMPDIR sets the folder") from error
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from eqsat.engine.offers import Market
 from eqsat.engine.proofs import Proofs
 from eqsat.engine.saturate import SATURATED, TIME_LIMIT, Budget, Round, Setting, saturate
 from eqsat.extract import Extractor, greedy
+from eqsat.files import in_temporary_space
 from eqsat.graph import Graph, Names, Node
 from eqsat.graph.constants import Blob, Derived
 from eqsat.ops import Facts, Identity, Term
@@ -71,17 +72,14 @@ class Outcome:
     @property
     def aliases_cost(self) -> float:
         """Of the nodes that only give an output its name, which no offer stands for."""
-        market, egraph = self.market, self.lowered.egraph
-        named = [node.outputs[0] for node in self.graph.nodes if node.op == market.target.identity]
-        terms = [
-            Identity(egraph.ref(self.lowered.values[n]))
-            for n in named
-            if n in self.graph.outputs and n not in self.classes
-        ]
-        return sum(
-            market.cost.price(t, [Written(market.target.identity or "", {}, [t.facts], t.facts)], market.sizes)
-            for t in terms
-        )
+        market, outputs = self.market, set(self.graph.outputs).difference(self.classes)
+        total = 0.0
+        for node in self.graph.nodes:
+            if node.op == market.target.identity and node.outputs[0] in outputs:
+                term = Identity(self.lowered.egraph.ref(self.lowered.values[node.outputs[0]]))
+                written = Written(node.op, {}, [term.facts], term.facts, node.inputs, node)
+                total += market.cost.price(term, [written], market.sizes)
+        return total
 
     def walk(self) -> Iterator[Outcome]:
         """This one and those of all bodies inside."""
@@ -142,15 +140,21 @@ def optimized(graph: Graph, plan: Plan, search: Search = saturation) -> Outcome:
     while True:
         try:
             outcome = _optimized(graph, plan, search, Names(graph.names()), None)
-            scratch = None
-            for value in (value for part in outcome.graph.walk() for value in part.constants.values()):
-                if isinstance(value, Derived):
-                    value.settle(scratch := scratch or Blob.scratch())
+            settle(outcome.graph)
             return outcome
         except Unfaithful as error:
             if error.args[0] in plan.banned:
                 raise
             plan = replace(plan, banned=plan.banned | {error.args[0]})
+
+
+def settle(graph: Graph) -> None:
+    """Computes the derived weights, one at a time. Raises Unfaithful for one that rounding has destroyed."""
+    scratch = None
+    for value in (value for part in graph.walk() for value in part.constants.values()):
+        if isinstance(value, Derived):
+            with in_temporary_space():
+                value.settle(scratch := scratch or Blob.scratch())
 
 
 def _optimized(graph: Graph, plan: Plan, search: Search, names: Names, outer: Mapping[str, Facts] | None) -> Outcome:

@@ -19,10 +19,12 @@ NOT_NEGATIVE = click.FloatRange(min=0)
 @click.option("--verify/--no-verify", default=True, help="Run both models and compare them.  [default: verify]")
 @click.option("--feeds", type=FILE, help="An .npz file of inputs to verify on, in place of seeded ones.")
 @click.option("--tolerance", type=NOT_NEGATIVE, help="The relative error allowed.  [default: 1e-3; float16: 2e-2]")
+@click.option("--rules", type=FILE, multiple=True, help="A Python file of further rules.")
 @click.option("--skip", multiple=True, metavar="NAME,...", help="Rules or families to leave out; see `eqsat rules`.")
 @click.option("--conservative", is_flag=True, help="Keep the spellings that other tools' fusers look for.")
 @click.option("--opset", type=int, help="Raise the ONNX opset, so that its newer operators can be used.")
-@click.option("--cost", default="latency", show_default=True, metavar="NAME", help="latency, nodes or flops.")
+@click.option("--cost", default="latency", metavar="NAME", help="latency (the default), nodes, flops or measured.")
+@click.option("--profile", type=FILE, help="Where --cost measured finds and keeps its timings.")
 @click.option(
     "--typical-sizes",
     multiple=True,
@@ -53,11 +55,14 @@ NOT_NEGATIVE = click.FloatRange(min=0)
     "--max-constant-bytes", type=click.IntRange(min=0), metavar="N", help="Make no new constant larger than this."
 )
 @click.option("--constant-initializers", is_flag=True, help="Treat initializers that are also inputs as constants.")
+@click.option("--strategy", type=click.Choice(["saturation", "greedy"]), default="saturation", help="How to search.")
+@click.option("--order", metavar="SEED|NAME,...", help="Of the greedy passes: shuffled, or these rules first.")
 @click.option("--format", metavar="NAME", help="The format of MODEL, where its content does not tell.")
 def optimize(model: Path, output: Path, report: Path | None, **options: Any) -> None:
     """Write the cheapest graph found that computes what MODEL does."""
     from eqsat import api
     from eqsat.files import check_writable, failure
+    from eqsat.options import library_with
     from eqsat.report import VerificationError
 
     if report and report.resolve() in (model.resolve(), output.resolve()):
@@ -65,6 +70,9 @@ def optimize(model: Path, output: Path, report: Path | None, **options: Any) -> 
     for path in filter(None, (output, report)):
         check_writable(path)
     options.update({key: names(options[key]) for key in ("skip", "outputs", "protect")})
+    options["rules"] = library_with(options["rules"])
+    if order := options["order"]:
+        options["order"] = int(order) if order.isdecimal() else names([order])
     with progress() as say:
         try:
             result = api.optimize(

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from enum import Flag
 from typing import TYPE_CHECKING
 
 import click
 
 if TYPE_CHECKING:
-    from eqsat.rules import Rule, RuleSet
+    from eqsat.rules import RuleSet
 
 PREAMBLE = """# Rules
 
 `eqsat rules --markdown` writes this page. An equation leaves out the rule's guards, which stand in its family's file
-in `rewrites/`. `c`, `d`, `v` and `w` are constants and `k` is a constant of one element. `f` is any elementwise operator
-of one operand, `g` any of two, and `affine` is `+` or `*`. `--exact` switches off the
+in `rewrites/`. `c`, `d`, `v` and `w` are constants and `k` is a constant of one element. `f` is any elementwise
+operator of one operand, `g` any of two, and `affine` is `+` or `*`. `--exact` switches off the
 [tagged](correctness.md#floating-point) rules, and `--skip` any rule or family.
 """
 
@@ -30,15 +31,15 @@ def rules(names: tuple[str, ...], markdown: bool) -> None:
     click.echo("\n".join(_markdown(chosen) if markdown else _plain(chosen)))
 
 
-def _tags(rule: Rule) -> str:
-    return ", ".join(str(tag.name).lower() for tag in rule.tags)
+def _names(flags: Flag) -> str:
+    return ", ".join(str(flag.name).lower() for flag in flags)
 
 
 def _plain(rules: RuleSet) -> Iterator[str]:
     width = max(len(rule.name) for rule in rules)
     for family in rules.families:
         yield family
-        yield from (f"  {r.name:<{width}}  {_tags(r):<8}  {r.equation}" for r in rules if r.family == family)
+        yield from (f"  {r.name:<{width}}  {_names(r.tags):<8}  {r.equation}" for r in rules if r.family == family)
 
 
 def _markdown(rules: RuleSet) -> Iterator[str]:
@@ -47,4 +48,4 @@ def _markdown(rules: RuleSet) -> Iterator[str]:
         yield f"\n## {family}\n\n| Rule | Equation | Tag | Stage |\n| --- | --- | --- | --- |"
         for rule in (rule for rule in rules if rule.family == family):
             equation = rule.equation.replace("|", "\\|")
-            yield f"| {rule.name} | `{equation}` | {_tags(rule)} | {rule.stage.name.lower()} |"
+            yield f"| {rule.name} | `{equation}` | {_names(rule.tags)} | {_names(rule.stage)} |"

@@ -7,6 +7,7 @@ from eqsat.cost.model import CostModel, Operation, Sizes
 from eqsat.errors import EqsatError
 
 Cost = str | CostModel | Callable[[Operation], float]
+MEASURED = "measured"  # needs a runtime, so it is made where the target is known
 MODELS: dict[str, Callable[[], CostModel]] = {"latency": Latency, "nodes": Nodes, "flops": Flops}
 
 
@@ -15,9 +16,11 @@ def cost_model(cost: Cost) -> CostModel:
         return cost
     if callable(cost):
         return Custom(cost)
+    if cost == MEASURED:
+        raise EqsatError("the cost model 'measured' is available only to optimize")
     if cost not in MODELS:
-        raise EqsatError(f"no cost model is named {cost!r}; there are {', '.join(MODELS)}")
+        raise EqsatError(f"no cost model is named {cost!r}; there are {', '.join([*MODELS, MEASURED])}")
     return MODELS[cost]()
 
 
-__all__ = ["MODELS", "Cost", "CostModel", "Operation", "Sizes", "cost_model"]
+__all__ = ["MEASURED", "MODELS", "Cost", "CostModel", "Operation", "Sizes", "cost_model"]

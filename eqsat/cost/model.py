@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from eqsat.graph import Graph, Shape, Sym, TensorType, dims
 from eqsat.ops import Const, Facts, Term
+from eqsat.ops.interpreter import resolved
 
 BATCH, LENGTH, PIXELS = 1, 32, 224
 
@@ -25,8 +26,10 @@ class Written(NamedTuple):
 
     op: str
     attrs: Mapping[str, Any]
-    operands: Sequence[Facts]
+    operands: Sequence[Facts]  # of those that are present
     result: Facts
+    reads: Sequence[Hashable | None]  # a key for each operand, or None for one that is left out
+    writes: Hashable  # the key by which a later node reads this one's result
 
 
 class Sizes:
@@ -49,12 +52,15 @@ class Sizes:
             self._shapes[shape] = tuple(map(int, sizes))
         return self._shapes[shape]
 
+    def resolved(self, attrs: tuple[Any, ...]) -> Any:
+        return resolved(attrs, self.named, LENGTH)
+
+    def type(self, facts: Facts) -> TensorType:
+        return TensorType(facts.dtype, self.of(facts.shape))
+
     def operation(self, node: Written) -> Operation:
-        inputs, outputs = (
-            tuple(TensorType(facts.dtype, self.of(facts.shape)) for facts in side)
-            for side in (node.operands, node.result.parts or [node.result])
-        )
-        return Operation(node.op, node.attrs, inputs, outputs)
+        results = node.result.parts or [node.result]
+        return Operation(node.op, node.attrs, tuple(map(self.type, node.operands)), tuple(map(self.type, results)))
 
 
 def _is_image(type: TensorType) -> bool:
@@ -72,6 +78,10 @@ class CostModel:
 
     def storage(self, nbytes: int) -> float:
         return 0
+
+    def finish(self) -> list[str]:
+        """Called when all is priced. Returns remarks for the report."""
+        return []
 
 
 def operators_in(term: Term) -> Iterator[Term]:

@@ -57,13 +57,23 @@ def input_cost(market: Market, graph: Choice) -> float:
     chosen = _by_class(market, graph.offers)
     fused = dict(chosen)
     for node, enode in enumerate(egraph.nodes):
-        was = chosen.get(leader := egraph.find(node))
-        if was and Trait.FUSED in enode.op.traits and (offer := market.offer(node)) and len(offer.steps or ()) > 1:
-            earlier = (chosen.get(egraph.find(operand)) for operand in offer.operands)
-            if all(other is not None and other.enode < was.enode for other in earlier):
-                fused[leader] = offer
+        was = chosen.get(leader := egraph.find(node)) if Trait.FUSED in enode.op.traits else None
+        if was and (offer := market.offer(node)) and _spells_out(market, chosen, was, offer):
+            fused[leader] = offer
     saved = Choice(_reached(market, chosen)).cost - Choice(_reached(market, fused)).cost
     return graph.cost - saved if saved > 0 else graph.cost
+
+
+def _spells_out(market: Market, chosen: dict[int, Offer], top: Offer, composite: Offer) -> bool:
+    """Whether `top` is the last of as many nodes as the composite is written in, from the same operands."""
+    find, count = market.lowered.egraph.find, len(composite.steps or ())
+    operands, inner, stack = set(map(find, composite.operands)), set[Offer](), [top]
+    if not all(operand in chosen and chosen[operand].enode < top.enode for operand in operands):
+        return False
+    while stack and len(inner) <= count:
+        inner.add(offer := stack.pop())
+        stack += (chosen[i] for i in map(find, offer.operands) if i not in operands and not chosen[i].stores)
+    return len(inner) == count > 1
 
 
 def available(market: Market, start: Choice | None) -> list[Offer]:

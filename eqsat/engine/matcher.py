@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import importlib.machinery
 import importlib.util
+import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -116,15 +118,23 @@ class Matcher:
             path.write_text("\n".join(rows) + "\n")
             commands.append(f"(input {relation} {_quoted(path)})")
         self._rows.clear()
-        commands.append("(run-schedule (run load) (run compare) (run retire) (run search))")
+        self._run(*commands, "(run-schedule (run load) (run compare) (run retire) (run search))")
         outputs = ["twin", *(f"match{width}_" for width in sorted(self._widths))]
         for name in outputs:
-            (self._folder / f"{name}.csv").unlink(missing_ok=True)
-            commands.append(f"(print-function {name} :file {_quoted(self._folder / f'{name}.csv')} :mode csv)")
-        self._run(*commands, "(run clear 1)")
+            self._print(name)
+        self._run("(run clear 1)")
         found = sorted((self._variants[row[0]][0], row) for name in outputs[1:] for row in self._read(name))
         matches = [(self._rules[number], Match(self._variants[row[0]][1], row[1:])) for number, row in found]
         return sorted(self._read("twin")), matches
+
+    def _print(self, relation: str) -> None:
+        (path := self._folder / f"{relation}.csv").unlink(missing_ok=True)
+        try:
+            self._run(f"(print-function {relation} :file {_quoted(path)} :mode csv)")
+        except BaseException as error:  # on a full disk egglog 13 panics, which is no Exception
+            if found := re.search(r"(?:code: |os error )(\d+)", str(error)):
+                raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
+            raise
 
     def _read(self, relation: str) -> Iterator[tuple[int, ...]]:
         for line in (self._folder / f"{relation}.csv").read_text().splitlines():

@@ -122,7 +122,8 @@ class Market:
         term = egraph.term(original.enode)
         if len(original.parts) > 1:
             term = self.lowered.analysis.meanings[node]
-        written = Written(node.op, node.attrs, [egraph.facts(i) for i in original.operands], term.facts)
+        operands, reads = [egraph.facts(i) for i in original.operands], [name or None for name in node.reads]
+        written = Written(node.op, node.attrs, operands, term.facts, reads, node)
         return Offer(original.enode, original.operands, self.cost.price(term, [written], self.sizes), original)
 
     def _anew(self, enode: int) -> Offer | None:
@@ -136,8 +137,8 @@ class Market:
         if (steps := self.steps(enode)) is None:
             return None
         written = [
-            Written(spelling.op, spelling.attrs, [t.facts for t in spelling.operands if t is not None], piece.facts)
-            for piece, spelling in steps.items()
+            Written(name, given, [t.facts for t in reads if t is not None], piece.facts, reads, piece)
+            for piece, (name, reads, given) in steps.items()
         ]
         offer = Offer(enode, (), self.cost.price(self._egraph.term(enode), written, self.sizes), steps=steps)
         # A small constant that a spelling brings along is free, and needs no class.

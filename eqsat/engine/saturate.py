@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from eqsat.engine.egraph import EGraph, Match
 from eqsat.engine.matcher import Matcher
+from eqsat.files import scratch_folder
 from eqsat.graph.constants import SMALL, Constant, Derived, literal
 from eqsat.ops import Const, Term
 from eqsat.ops.analysis import substituted
@@ -63,9 +62,9 @@ class Setting:
 
 def saturate(egraph: EGraph, rules: Sequence[Rule], setting: Setting) -> str:
     """Grows the e-graph from its live nodes, and says why it stopped."""
-    with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
+    with scratch_folder() as folder:
         egraph.focus(list(egraph.live))
-        return _Saturation(egraph, Matcher(egraph, rules, Path(folder)), setting).run()
+        return _Saturation(egraph, Matcher(egraph, rules, folder), setting).run()
 
 
 def bindings_of(egraph: EGraph, match: Match) -> dict[str, Any] | None:

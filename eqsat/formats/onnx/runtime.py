@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import importlib.util
-import tempfile
-from pathlib import Path
 from typing import Any
 
+from eqsat.files import scratch_folder
 from eqsat.formats.onnx.declared import reference_kernels
 from eqsat.graph import Graph
 from eqsat.ops.format import Runner
@@ -16,26 +15,35 @@ def has_onnxruntime() -> bool:
     return importlib.util.find_spec("onnxruntime") is not None
 
 
-def session(graph: Graph, *, fused: bool = False, threads: int = 0) -> Any:
-    """`fused` leaves ONNX Runtime's own optimizer on."""
+def session(graph: Graph, *, fused: bool = False, threads: int = 0, blocked: bool = True) -> Any:
+    """`fused` leaves ONNX Runtime's own optimizer on, which then lays out convolutions in blocks if `blocked`."""
     import onnxruntime as ort
 
-    options = ort.SessionOptions()
+    options, levels = ort.SessionOptions(), ort.GraphOptimizationLevel
     options.log_severity_level, options.intra_op_num_threads = 4, threads
     if not fused:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_cpu_mem_arena = False
+        options.graph_optimization_level, options.enable_cpu_mem_arena = levels.ORT_DISABLE_ALL, False
         options.add_session_config_entry("session.disable_prepacking", "1")
-    with tempfile.TemporaryDirectory(prefix="eqsat-", ignore_cleanup_errors=True) as folder:
-        graph.format.save(graph, path := Path(folder, "model.onnx"))
-        return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    elif not blocked:
+        options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
+    with scratch_folder() as folder:
+        graph.format.save(graph, folder / "model.onnx")
+        return ort.InferenceSession(folder / "model.onnx", options, providers=["CPUExecutionProvider"])
+
+
+def timed(graph: Graph) -> Runner:
+    """For timing a few nodes. A convolution on its own would pay for a change of layout there and back."""
+    return _running(session(graph, fused=True, threads=1, blocked=False))
+
+
+def _running(loaded: Any) -> Runner:
+    return lambda feeds: list(loaded.run(None, dict(feeds)))
 
 
 def runner(graph: Graph) -> tuple[str, Runner]:
     kernels = reference_kernels(graph)
     if has_onnxruntime() and not kernels:
-        loaded = session(graph)
-        return "onnxruntime", lambda feeds: list(loaded.run(None, dict(feeds)))
+        return "onnxruntime", _running(session(graph))
     from onnx.reference import ReferenceEvaluator
 
     evaluator = ReferenceEvaluator(graph.format.model(graph), new_ops=kernels)

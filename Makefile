@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= 2
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint standard fuzz-graphs fuzz-files benchmark
+
+demo: $(VENV)/.onnxruntime
+	mkdir -p build
+	$(BIN)/python -m eqsat.demo build/demo.onnx
+	$(BIN)/eqsat optimize build/demo.onnx -o build/demo.small.onnx
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n $(JOBS)
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The long forms of three tests.
+standard: $(VENV)/.test
+	EQSAT_ALL_NODE_TESTS=1 $(BIN)/python -m pytest -q -n $(JOBS) tests/test_standard.py
+
+fuzz-graphs: $(VENV)/.test
+	$(BIN)/python tests/random_graphs.py --count 20000 --jobs $(JOBS)
+
+fuzz-files: $(VENV)/.test
+	$(BIN)/python tests/mutations.py --count 100000 --jobs $(JOBS)
+
+# A stamp says that the extra of its name is installed.
+$(addprefix $(VENV)/.,onnxruntime test lint): $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[$*]'
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,105 @@
+"""Each option, as a keyword and as a flag."""
+
+import numpy as np
+import onnx
+import pytest
+from support import assert_same, command, model, normal, operators
+
+import eqsat
+from eqsat.demo import default_mask, tiny_bert
+
+SIZED = "(float[n,m] x) => (float[n,m] y) { s = Shape(x) p = ReduceProd(s) f = Cast<to=1>(p) y = Pow(x, f) }"
+TWINS = "(float[n] x, float[n] z) => (float[n] y) { s = Shape(z) e = Expand(x, s) y = Sin(e) }"
+CHAIN = "(float[3] x) => (float[3] y) { a = Neg(x) b = Neg(a) c = Sin(b) y = Cos(c) }"
+DEFAULT = "(float[3] x, float[3] b) => (float[3] y) { s = Add(x, b) y = Sin(s) }"
+FOLDED = "(float[8,8] x) => (float[8,8] y) { t = Exp(w) y = Max(x, t) }"
+CANCELLED = "(float[3] x) => (float[3] y) { d = Sub(x, x) s = Sin(x) y = Add(s, d) }"
+
+
+@pytest.mark.parametrize(
+    ("proto", "keywords", "flags", "left"),
+    [
+        (model(SIZED), {"input_shapes": {"x": [2, 3]}}, "--input-shapes x:2,3", "Pow"),
+        (model(SIZED), {"dims": {"n": 2, "m": 3}}, "--dims n=2,m=3", "Pow"),
+        (model(TWINS), {"distinct_dims": True}, "--distinct-dims", "Shape Expand Sin"),
+        (model(CHAIN), {"outputs": ["c"]}, "--outputs c", "Sin"),
+        (model(CHAIN), {"protect": ["a"]}, "--protect a", "Neg Neg Sin Cos"),
+        (model(CHAIN), {"skip": ["algebra"]}, "--skip algebra", "Neg Neg Sin Cos"),
+        (model(CHAIN), {"time_limit": 0}, "--time-limit 0", "Neg Neg Sin Cos"),
+        (model(DEFAULT, b=np.zeros(3, "f")), {"constant_initializers": True}, "--constant-initializers", "Sin"),
+        (model(FOLDED, w=normal(8, 8)), {"max_constant_bytes": 100}, "--max-constant-bytes 100", "Exp Max"),
+        (model(CANCELLED), {"exact": True}, "--exact", "Sub Sin Add"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_option_changes_the_result(tmp_path, proto, keywords, flags, left):
+    result = eqsat.optimize(proto, **keywords)
+    assert sorted(operators(result).elements()) == sorted(left.split())
+    assert operators(result) != operators(eqsat.optimize(proto, verify=False))
+    onnx.checker.check_model(result.model, full_check=True)
+    onnx.save(proto, tmp_path / "in.onnx")
+    command("optimize", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", *flags.split())
+    assert onnx.load(tmp_path / "out.onnx") == result.model
+
+
+def test_fixed_sizes_reach_the_outputs():
+    after = eqsat.optimize(model(SIZED), input_shapes={"x": [2, -1]}).model
+    assert [str(dim).strip() for dim in after.graph.output[0].type.tensor_type.shape.dim] == [
+        "dim_value: 2",
+        'dim_param: "m"',
+    ]
+
+
+def test_dimensions_of_one_name_may_differ():
+    after = eqsat.optimize(model(TWINS), distinct_dims=True).model
+    assert_same(model(TWINS), after, x=normal(1), z=normal(4))
+
+
+def test_the_report_tells_of_the_time_limit():
+    assert "time limit was hit" in str(eqsat.optimize(model(CHAIN), time_limit=0).report)
+
+
+def test_a_budget_stops_the_search_and_the_result_is_still_right():
+    result = eqsat.optimize(tiny_bert(layers=1), budget=eqsat.Budget(rounds=1))
+    assert (result.report.stop, result.report.verified) == ("round limit", True)
+    assert result.report.cost_after < result.report.cost_before
+
+
+def test_exact_uses_no_tagged_rule():
+    assert eqsat.optimize(tiny_bert(layers=1), verify=False).report.tags
+    report = eqsat.optimize(tiny_bert(layers=1), exact=True).report
+    assert not report.tags
+    assert report.verification.error < 1e-5
+
+
+def test_conservative_keeps_the_spelling_of_attention():
+    left = operators(eqsat.optimize(tiny_bert(layers=1), conservative=True))
+    assert (left["MatMul"], left["Div"], left["Split"], left["Gemm"]) == (8, 2, 0, 0)
+
+
+def test_a_higher_opset_brings_its_composites():
+    result = eqsat.optimize(tiny_bert(layers=1), opset=23, cost="nodes")
+    assert (operators(result)["Attention"], operators(result)["Gelu"]) == (1, 1)
+    assert result.model.opset_import[0].version == 23
+    assert result.report.verified
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"skip": ["add-zeros"]}, "add-zero"),
+        ({"outputs": ["bais"]}, "the nearest: bias"),
+        ({"protect": ["bais"]}, "the nearest: bias"),
+        ({"input_shapes": {"x": [1, 2]}}, r"which \[1, 2\] does not fit"),
+        ({"dims": {"n": 1}}, "no dimension is named 'n'"),
+        ({"cost": "speed"}, "no cost model is named 'speed'"),
+        ({"extractor": "best"}, "no extractor is named 'best'"),
+        ({"opset": 9}, "opset"),
+        ({"format": "keras"}, "keras"),
+    ],
+    ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
+)
+def test_a_wrong_option_is_named(tmp_path, keywords, message):
+    onnx.save(default_mask(), tmp_path / "in.onnx")
+    with pytest.raises(eqsat.EqsatError, match=message):
+        eqsat.optimize(tmp_path / "in.onnx", **keywords)
