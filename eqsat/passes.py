@@ -51,8 +51,9 @@ def greedy_passes(market: Market, start: Choice | None, plan: Plan) -> tuple[Cho
     whole = passes.draft.choice()
     if passes.decompose():
         stops += passes.run_stages()
-    # Classes have merged since `whole` was taken, which a draft of it accounts for.
-    choice = min(Draft(market, whole, passes.respell).choice(), passes.draft.choice(), key=lambda choice: choice.cost)
+    earlier = Draft(market, whole, passes.respell)  # classes have merged since, which a new draft accounts for
+    drafts = [earlier] if passes.draft.stores_more_than(earlier) else [earlier, passes.draft]
+    choice = min((draft.choice() for draft in drafts), key=lambda choice: choice.cost)
     market.lowered.egraph.focus(node for offer in choice.offers for node in offer.parts)
     return choice, next((stop for stop in stops if stop != FIXPOINT), FIXPOINT)
 
@@ -216,7 +217,7 @@ class _Passes:
             new_nodes = {offer.enode for leader, offer in move.added.items() if leader in self.results(move)}
             is_fresh = limit > 0 and not new_nodes & self.produced and len(self.produced) < self.level_moves
             is_wanted = move.change < GAIN or (move.change <= max(limit, LEVEL) and (is_fresh or not move.added))
-            if is_wanted and draft.permits(move):
+            if is_wanted and (limit == ANY or draft.fits(move)) and not draft.closes_cycle(move):
                 self.produced.update(new_nodes if move.change >= -LEVEL else ())
                 draft.make(move, cause)
                 self.moves += 1

@@ -38,19 +38,23 @@ def _is_size(size: Any) -> bool:
 def graph_of(outputs: Term | Sequence[Term] | Mapping[str, Term], opset: int | None = None) -> Graph:
     """The ONNX graph that computes these terms, named `y` or `y0, y1, ...` unless a mapping names them.
 
-    Nothing is simplified, but equal subterms are one value.
+    Where an input has that name, the output is `out`. Nothing is simplified, but equal subterms are one value.
     """
     from eqsat.formats.onnx.format import DEFAULT_OPSET, Onnx
 
-    if not isinstance(outputs, Mapping):
-        outputs = {"y": outputs} if isinstance(outputs, Term) else {f"y{i}": t for i, t in enumerate(outputs)}
-    if not outputs or not all(isinstance(term, Term) for term in outputs.values()):
+    terms = list(
+        outputs.values() if isinstance(outputs, Mapping) else [outputs] if isinstance(outputs, Term) else outputs
+    )
+    if not terms or not all(isinstance(term, Term) for term in terms):
         raise EqsatError("the outputs of a graph must be terms over eqsat.tensor(...)")
     egraph, format = EGraph(), Onnx.new(opset or DEFAULT_OPSET)
-    nodes = _added(egraph, outputs.values())
+    nodes = _added(egraph, terms)
     inputs = _inputs(nodes)
+    if not isinstance(outputs, Mapping):
+        stems, fresh = ["y"] if isinstance(outputs, Term) else [f"y{i}" for i in range(len(terms))], Names(inputs).fresh
+        outputs = {fresh("out" if stem in inputs else stem): term for stem, term in zip(stems, terms)}
     if clash := [name for name in outputs if name in inputs]:
-        raise EqsatError(printable(f"'{clash[0]}' names both an input and an output; pass {{'name': term}}"))
+        raise EqsatError(printable(f"'{clash[0]}' names both an input and an output"))
     shell = Graph(format, {name: term.facts.type for name, term in inputs.items()}, tuple(outputs), ())
     values = {name: nodes[term] for name, term in (*inputs.items(), *outputs.items())}
     market = Market(Lowered(shell, begin(shell), egraph, values, [], ()), format, cost_model("nodes"), Sizes(shell))

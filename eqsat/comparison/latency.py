@@ -3,25 +3,17 @@
 import random
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from eqsat.cost import Sizes
 from eqsat.formats.onnx.runtime import session
-from eqsat.graph import Graph, TensorType
+from eqsat.graph import Graph
 from eqsat.ops.format import Feeds
 from eqsat.table import Row
-from eqsat.verify.feeds import generated
 
 LOADS = 3  # a session has a bias of a few percent, so each model is loaded anew this often
 TURNS, SECONDS = 8, 0.3  # at least, for each model and load
-
-
-def typical_feeds(graph: Graph, sizes: Sizes) -> Feeds:
-    inputs = {n: t if t.shape is None else TensorType(t.dtype, sizes.of(t.shape)) for n, t in graph.inputs.items()}
-    return next(generated(replace(graph, inputs=inputs)))
 
 
 def latencies(graphs: Mapping[str, Graph], feeds: Feeds) -> dict[str, Row]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import inspect
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from eqsat.api import STRATEGIES, optimize
-from eqsat.comparison.latency import latencies, typical_feeds
+from eqsat.comparison.latency import latencies
 from eqsat.comparison.models import is_path, named
 from eqsat.comparison.parcels import packed
 from eqsat.comparison.tools import PEERS, Tool, ToolFailure, installed_peers, ours, run_apart
@@ -28,7 +28,7 @@ from eqsat.options import selected_rules
 from eqsat.sketch import as_graph
 from eqsat.table import Row, Table
 from eqsat.verify import verify
-from eqsat.verify.feeds import NoFeeds, read_feeds
+from eqsat.verify.feeds import NoFeeds, generated, read_feeds
 
 INPUT = "input"
 FIGURES = ("nodes", "cost", "bytes", "seconds", "error")
@@ -155,10 +155,17 @@ class _Trial:
             return row | {"status": "wrong", "detail": str(error).replace(f"{target}:", "its file")}, None
         return row, None if row["status"] == "wrong" else result
 
+    def at_typical_sizes(self, graph: Graph) -> Graph:
+        sizes, inputs = Sizes(self.subject.graph, self.sizes), self.subject.graph.inputs
+        fixed = {name: type._replace(shape=type.shape and sizes.of(type.shape)) for name, type in inputs.items()}
+        return replace(graph, inputs={name: fixed.get(name, type) for name, type in graph.inputs.items()})
+
     def measures(self, graph: Graph) -> Row:
-        """Every graph is priced afresh, by a run whose rules do no more than to recognise fused composites."""
-        sizes = {dim: size for dim, size in self.sizes.items() if dim in dim_names(graph)}
-        run = optimize(graph, rules="composites", verify=False, cost=self.cost, typical_sizes=sizes, extractor="greedy")
+        """Every graph is priced afresh, by a run whose rules do no more than recognise fused composites.
+
+        The sizes are fixed for it, so that no tool pays for spelling a dynamic shape in a way that we cannot follow.
+        """
+        run = optimize(self.at_typical_sizes(graph), rules="composites", verify=False, cost=self.cost)
         return {"nodes": run.report.nodes_before, "cost": run.report.cost_before}
 
     def verdict(self, result: Graph) -> Row:
@@ -170,9 +177,8 @@ class _Trial:
         return {"error": check.error, "status": status, "detail": "" if status == "verified" else check.detail}
 
     def timings(self, graphs: Mapping[str, Graph]) -> dict[str, Row]:
-        graph = self.subject.graph
         try:
-            found = latencies(graphs, self.subject.feeds or typical_feeds(graph, Sizes(graph, self.sizes)))
+            found = latencies(graphs, self.subject.feeds or next(generated(self.at_typical_sizes(graphs[INPUT]))))
         except NoFeeds:
             found = {}
         return found or {INPUT: {"detail": "it cannot be timed on these inputs; give feeds on which it runs"}}

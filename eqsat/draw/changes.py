@@ -27,8 +27,8 @@ def diagrams(outcome: Outcome, around: str | None, limit: int | None) -> tuple[D
         around = next((name for name in changed if _is_activation(record, name)), before.outputs[0])
     twin = None
     if around is not None:
-        around = around if around in record.lowered.values else record.names[record.node(around)]
         twin = next(filter(None, (names.get(record.find(record.node(n))) for n in record.survivors(around))), None)
+        around = around if around in record.lowered.values else record.names[record.node(around)]
     return (
         diagram(before, around, limit, "before", gone, REMOVED),
         diagram(after, twin, limit, "after", set(filter(is_new, after.nodes)), MARKED),

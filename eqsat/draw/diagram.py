@@ -1,12 +1,14 @@
 """What a picture shows, before any layout."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from eqsat.errors import printable
+from eqsat.graph import TensorType
 
-MAX_LINE = 44  # characters
+MAX_LINE, MAX_NAME, MAX_DIM, MAX_ROW = 40, 24, 6, 64  # characters
 FONT = "Helvetica, Arial, sans-serif"
 INK, FAINT, GROUP = "#1f2933", "#616e7c", "#9aa5b1"
 Vertex = TypeVar("Vertex", bound=Hashable)
@@ -32,10 +34,15 @@ class Box(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Boxes that stand side by side. One with a label is drawn as a frame around them."""
+    """Boxes that belong together. One with a label is drawn as a frame around them."""
 
     boxes: list[Box]
     label: str = ""
+
+    @property
+    def stacked(self) -> bool:
+        """Too wide to stand side by side. Edges then end at the frame."""
+        return len(self.boxes) > 1 and sum(len(box.lines[0]) for box in self.boxes) > MAX_ROW
 
 
 class Edge(NamedTuple):
@@ -57,11 +64,34 @@ class Diagram:
         self.groups.append(Group(boxes, label))
         return len(self.groups) - 1
 
+    def arrows(self) -> list[Edge]:
+        """The edges to draw. Those from one group to a stack are one, which is marked if any of them is."""
+        edges = (edge._replace(box=0) if self.groups[edge.target].stacked else edge for edge in self.edges)
+        return list({edge[:3]: edge for edge in sorted(edges, key=lambda edge: edge.marked)}.values())
+
 
 def clipped(text: str, limit: int = MAX_LINE) -> str:
-    """Exporters' names differ at the end, so that is what stays."""
     text = printable(text)
-    return text if len(text) <= limit else f"{text[: limit // 3]}…{text[limit // 3 + 1 - limit :]}"
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def short_name(name: str) -> str:
+    """Exporters' names differ near the end, so that is what stays."""
+    if len(name := printable(name)) <= MAX_NAME:
+        return name
+    stem = name.removesuffix("_output_0")
+    tail = stem[1 - MAX_NAME :]
+    return stem if len(stem) <= MAX_NAME else "…" + (tail[tail.index("/") :] if "/" in tail[:-4] else tail)
+
+
+def short_type(type: TensorType) -> str:
+    """With long names of dimensions cut."""
+    dtype, bracket, shape = str(type).partition("[")
+    return clipped(dtype + bracket + re.sub(r"\w+", lambda word: _short_word(word[0]), shape))
+
+
+def _short_word(word: str) -> str:
+    return word if word.isdigit() else clipped(word, MAX_DIM)
 
 
 def nearest(starts: Iterable[Vertex], neighbours: Callable[[Vertex], Iterable[Vertex]], limit: int) -> list[Vertex]:

@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 
-from eqsat.draw.diagram import FAINT, FONT, GROUP, INK, MARKED, Box, Diagram
+from eqsat.draw.diagram import FAINT, FONT, GROUP, INK, MARKED, Box, Diagram, Group
 
 PATIENCE = 60  # seconds
 
@@ -20,21 +20,36 @@ def source(diagram: Diagram) -> str:
     for number, group in enumerate(diagram.groups):
         boxes = [_box(f"n{number}_{index}", box) for index, box in enumerate(group.boxes)]
         frame = f'subgraph cluster{number} {{ label=<{_text(group.label)}>; style="rounded,dashed"; color="{GROUP}"'
-        lines += [frame, *boxes, "}"] if group.label else boxes
-    for start, end, box, marked in diagram.edges:
+        lines += [_stack(f"n{number}_0", group)] if group.stacked else [frame, *boxes, "}"] if group.label else boxes
+    for start, end, box, marked in diagram.arrows():
         options = [f'color="{MARKED.border}", penwidth=1.6'] if marked else []
-        if diagram.groups[start].label and start != end:
+        if diagram.groups[start].label and not diagram.groups[start].stacked:
             options.append(f"ltail=cluster{start}")
         lines.append(f"n{start}_0 -> n{end}_{box} [{', '.join(options)}]")
     return "\n".join([*lines, "}"])
 
 
 def _box(name: str, box: Box) -> str:
-    heading, *rest = map(_text, box.lines)
-    label = "<br/>".join([heading, *(f'<font point-size="9" color="{FAINT}">{line}</font>' for line in rest)])
     fill, border, dashed, width = box.style
     style = "rounded,filled" + ",dashed" * dashed
-    return f'{name} [label=<{label}>, style="{style}", fillcolor="{fill}", color="{border}", penwidth={width}]'
+    return f'{name} [label=<{_label(box)}>, style="{style}", fillcolor="{fill}", color="{border}", penwidth={width}]'
+
+
+def _stack(name: str, group: Group) -> str:
+    rows = [f"<tr><td border='0'>{_faint(group.label)}</td></tr>"]
+    for box in group.boxes:
+        fill, border, _, width = box.style
+        cell = f"<td bgcolor='{fill}' color='{border}' border='{width:.0f}' cellpadding='3'>"
+        rows.append(f"<tr>{cell}{_label(box)}</td></tr>")
+    return f'{name} [label=<<table border="0">{"".join(rows)}</table>>, style="rounded,dashed", color="{GROUP}"]'
+
+
+def _label(box: Box) -> str:
+    return "<br/>".join([_text(box.lines[0]), *map(_faint, box.lines[1:])])
+
+
+def _faint(text: str) -> str:
+    return f'<font point-size="9" color="{FAINT}">{_text(text)}</font>'
 
 
 def _text(text: str) -> str:

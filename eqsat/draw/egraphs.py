@@ -1,14 +1,14 @@
 """An e-graph as a diagram: a frame for each class, and in it a box for each node."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
-from eqsat.draw.diagram import MARKED, OUTSIDE, PLAIN, Box, Diagram, Edge, clipped, nearest
-from eqsat.explain.record import Record
+from eqsat.draw.diagram import MARKED, OUTSIDE, PLAIN, Box, Diagram, Edge, clipped, nearest, short_name, short_type
+from eqsat.explain.record import Record, constant_text
 from eqsat.ops import Const, Term
 from eqsat.ops.notation import written
 from eqsat.ops.op import Ref
 
-NEAR = 8  # classes
+NEAR = 7  # classes
 MAX_MEMBERS = 4
 
 
@@ -42,28 +42,34 @@ def _is_chosen(record: Record, node: int) -> bool:
     return offer is not None and offer.enode == node
 
 
-def _shown(record: Record, leader: int) -> list[int]:
+def _distinct(record: Record, leader: int) -> list[int]:
     """The extracted node, then those of the input graph, then the oldest."""
-    members = sorted(record.members[leader], key=lambda node: (not _is_chosen(record, node), node))
-    distinct = {_text(record, node): node for node in reversed(members)}
-    return [node for node in members if node in distinct.values()][:MAX_MEMBERS]
+    first: dict[Hashable, int] = {}
+    for node in sorted(record.members[leader], key=lambda node: (not _is_chosen(record, node), node)):
+        enode = record.egraph.nodes[node]
+        first.setdefault((enode.head, tuple(map(record.find, enode.operands))), node)
+    return list(first.values())
+
+
+def _shown(record: Record, leader: int) -> list[int]:
+    return _distinct(record, leader)[:MAX_MEMBERS]
 
 
 def _name(record: Record, node: int) -> str:
     leader = record.find(node)
-    return record.label(node) if _is_plain_constant(record, leader) else clipped(record.label(leader), 20)
+    return record.label(node) if _is_plain_constant(record, leader) else short_name(record.label(leader))
 
 
 def _text(record: Record, node: int) -> str:
     def name(part: Term) -> str | None:
-        return _name(record, part.attrs[0]) if part.op is Ref else None
+        return _name(record, part.attrs[0]) if part.op is Ref else constant_text(part)
 
-    return clipped(written(record.egraph.term(node), name), 56)
+    return clipped(written(record.egraph.term(node), name), 50)
 
 
 def _heading(record: Record, leader: int) -> str:
-    names = dict.fromkeys([_name(record, leader), *(clipped(name, 20) for name in record.class_names(leader)[:3])])
-    return f"{' = '.join(names)}: {clipped(str(record.egraph.facts(leader).type))}"
+    names = dict.fromkeys([_name(record, leader), *map(short_name, record.class_names(leader)[:2])])
+    return f"{' = '.join(names)}: {short_type(record.egraph.facts(leader).type)}"
 
 
 def _boxes(record: Record, leader: int) -> Iterator[Box]:
@@ -71,5 +77,5 @@ def _boxes(record: Record, leader: int) -> Iterator[Box]:
         price = record.price(node)
         cost = "cannot be written" if price is None else f"cost {price:.4g}"
         yield Box((_text(record, node), cost), MARKED if _is_chosen(record, node) else PLAIN)
-    if (more := len({_text(record, node) for node in record.members[leader]}) - MAX_MEMBERS) > 0:
+    if (more := len(_distinct(record, leader)) - MAX_MEMBERS) > 0:
         yield Box((f"{more} more",), OUTSIDE)

@@ -6,14 +6,27 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from eqsat.draw.diagram import INTERFACE, OUTSIDE, PLAIN, Box, Diagram, Edge, Style, clipped, nearest
+from eqsat.draw.diagram import (
+    INTERFACE,
+    OUTSIDE,
+    PLAIN,
+    Box,
+    Diagram,
+    Edge,
+    Style,
+    clipped,
+    nearest,
+    short_name,
+    short_type,
+)
 from eqsat.graph import Graph, Node
 from eqsat.graph.types import UNKNOWN
 from eqsat.interface import check_names, value_names
 from eqsat.ops import Facts
 from eqsat.ops.analysis import analyse
 
-WHOLE, NEAR = 60, 20  # nodes: a graph up to the first is drawn whole, and a neighbourhood has the second
+WHOLE, NEAR = 60, 14  # nodes: a graph up to the first is drawn whole, and a neighbourhood has the second
+MAX_USERS = 4  # of one value, in a neighbourhood
 
 
 def diagram(
@@ -25,17 +38,17 @@ def diagram(
     mark: Style = PLAIN,
 ) -> Diagram:
     facts = analyse(graph).facts
-    shown = _neighbourhood(graph, around, limit)
+    shown = _neighbourhood(graph, facts, around, limit)
     count = f"{len(graph.nodes)} node{'s' * (len(graph.nodes) != 1)}"
     if len(shown) < len(graph.nodes):
-        count = f"{len(shown)} of {count}, around {clipped(around or graph.outputs[0])}"
+        count = f"{len(shown)} of {count}, around {short_name(around or graph.outputs[0])}"
     drawn = Diagram(f"{title}: {count}" if title else count)
     groups: dict[str, int] = {}
 
     def source(name: str) -> int:
         if name not in groups:
-            style = INTERFACE if name in graph.inputs else OUTSIDE
-            groups[name] = drawn.add([Box((clipped(name), clipped(str(facts[name].type))), style)])
+            whole = Box((short_name(name), short_type(facts[name].type)), INTERFACE)
+            groups[name] = drawn.add([whole if name in graph.inputs else Box((short_name(name),), OUTSIDE)])
         return groups[name]
 
     for node in (node for node in graph.nodes if node in shown):
@@ -44,11 +57,11 @@ def diagram(
         groups.update(dict.fromkeys(node.outputs, group))
     for name in graph.outputs:
         if name in groups or len(shown) == len(graph.nodes):
-            drawn.edges.append(Edge(source(name), drawn.add([Box((clipped(name),), INTERFACE)])))
+            drawn.edges.append(Edge(source(name), drawn.add([Box((short_name(name),), INTERFACE)])))
     return drawn
 
 
-def _neighbourhood(graph: Graph, around: str | None, limit: int | None) -> set[Node]:
+def _neighbourhood(graph: Graph, facts: Mapping[str, Facts], around: str | None, limit: int | None) -> set[Node]:
     if around is not None:
         check_names([around], value_names(graph), "value")
     elif len(graph.nodes) <= (limit or WHOLE):
@@ -59,13 +72,21 @@ def _neighbourhood(graph: Graph, around: str | None, limit: int | None) -> set[N
         for name in node.reads:
             users[name].append(node)
 
-    def neighbours(node: Node) -> Iterator[Node]:
-        yield from (maker for name in node.reads for maker in makers.get(name, ()))
-        # A mask or a shape is used in every layer, and would fill the picture with loose ends.
-        yield from (user for name in node.outputs if name for user in users[name][:4])
+    def is_shape(name: str) -> bool:
+        return facts[name].contents is not None
+
+    def neighbours(step: tuple[Node, int]) -> Iterator[tuple[Node, int]]:
+        """A walk never turns round: a mask that every layer uses would fill the picture with loose ends."""
+        node, direction = step
+        if direction <= 0:
+            operands = (name for name in node.reads if name in makers and (is_shape(centre) or not is_shape(name)))
+            yield from ((makers[name][0], -1) for name in operands)
+        if direction >= 0:
+            yield from ((user, 1) for name in node.outputs if name for user in users[name][:MAX_USERS])
 
     centre = around or graph.outputs[0]
-    return set(nearest(makers.get(centre) or users[centre], neighbours, limit or NEAR))
+    starts = [(node, 0) for node in makers.get(centre) or users[centre][:MAX_USERS]]
+    return {node for node, _ in nearest(starts, neighbours, limit or NEAR)}
 
 
 def _lines(graph: Graph, node: Node, facts: Mapping[str, Facts]) -> Iterator[str]:
@@ -75,8 +96,8 @@ def _lines(graph: Graph, node: Node, facts: Mapping[str, Facts]) -> Iterator[str
     if attrs := [f"{key}={_attribute(value)}" for key, value in node.attrs.items()]:
         yield clipped(" ".join(attrs))
     for name in [name for name in node.outputs if name][:3]:
-        type = "" if facts[name].dtype == UNKNOWN else clipped(str(facts[name].type))
-        yield from [f"{clipped(name)}: {type}".rstrip(": ")] if len(name) < 16 else filter(None, (clipped(name), type))
+        lines = [short_name(name)] if facts[name].dtype == UNKNOWN else [short_name(name), short_type(facts[name].type)]
+        yield from [": ".join(lines)] if len(name) < 10 else lines
 
 
 def _attribute(value: Any) -> str:

@@ -3,13 +3,14 @@
 import html
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import accumulate
 from statistics import fmean
 from typing import NamedTuple
 
 from eqsat.draw.diagram import FAINT, FONT, GROUP, INK, MARKED, Box, Diagram, Group
 from eqsat.extract.digraph import postorder
 
-LINE, LETTER, SMALL_LETTER, PAD, GAP, ROW_GAP = 13, 6.4, 5.2, 7, 14, 30
+LINE, LETTER, SMALL_LETTER, PAD, GAP, ROW_GAP = 12, 5.9, 4.7, 7, 14, 24
 
 
 class Frame(NamedTuple):
@@ -27,11 +28,15 @@ def rendered(diagram: Diagram) -> tuple[float, float, str]:
     """The width, the height and the SVG elements."""
     frames = _placed(diagram)
     boxes = {number: list(_inside(diagram.groups[number], frame)) for number, frame in frames.items()}
-    parts = [_arrow(frames[e.source], boxes[e.target][e.box], e.marked) for e in diagram.edges]
+    parts = [
+        _arrow(frames[source], frames[target] if diagram.groups[target].stacked else boxes[target][box], marked)
+        for source, target, box, marked in diagram.arrows()
+    ]
     for number, frame in frames.items():
         group = diagram.groups[number]
         if group.label:
-            parts.append(_rectangle(frame, f'fill="none" stroke="{GROUP}" stroke-dasharray="4 3"'))
+            ground = "white" if group.stacked else "none"
+            parts.append(_rectangle(frame, f'fill="{ground}" stroke="{GROUP}" stroke-dasharray="4 3"'))
             parts.append(text(frame.middle, frame.top + LINE, group.label, 9, FAINT))
         parts += map(_box, group.boxes, boxes[number])
     width = max((frame.left + frame.width for frame in frames.values()), default=0)
@@ -73,12 +78,17 @@ def _extent(group: Group) -> tuple[float, float]:
     widths, heights = zip(*map(_size, group.boxes))
     if not group.label:
         return widths[0], heights[0]
-    width = max(sum(widths) + PAD * (len(widths) - 1), len(group.label) * SMALL_LETTER)
-    return width + 2 * PAD, max(heights) + LINE + 2 * PAD
+    row = max(widths) if group.stacked else sum(widths) + PAD * (len(widths) - 1)
+    height = sum(heights) if group.stacked else max(heights)
+    return max(row, len(group.label) * SMALL_LETTER) + 2 * PAD, height + LINE + 2 * PAD
 
 
 def _inside(group: Group, frame: Frame) -> Iterator[Frame]:
     sizes = list(map(_size, group.boxes))
+    if group.stacked:
+        tops = accumulate((height for _, height in sizes), initial=frame.top + LINE + PAD)
+        yield from (Frame(frame.left + PAD, top, frame.width - 2 * PAD, h - 2) for top, (_, h) in zip(tops, sizes))
+        return
     left = frame.middle - (sum(width for width, _ in sizes) + PAD * (len(sizes) - 1)) / 2
     for width, height in sizes:
         yield Frame(left, frame.top + (LINE + PAD if group.label else 0), width, height)

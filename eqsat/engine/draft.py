@@ -144,14 +144,22 @@ class Draft:
         prices = [min(offer.cost, FORBIDDEN) for offer in added.values()]
         return Move(pairs, added, dropped, math.fsum([*prices, *(-min(offer.cost, FORBIDDEN) for offer in dropped)]))
 
-    def permits(self, move: Move) -> bool:
-        """It stores no weight twice, keeps the file's size, and closes no cycle."""
+    def fits(self, move: Move) -> bool:
+        """It stores no weight twice, and keeps the file's size."""
         new, old = ([offer for offer in side if offer.stores] for side in (move.added.values(), move.dropped))
         copies = Counter(weight for offer in new for weight in self._held(offer))
         copies.subtract(weight for offer in old for weight in self._held(offer))
         growth = sum(sign * o.stores.nbytes for sign, side in ((1, new), (-1, old)) for o in side if o.stores)
         twice = any(count > 0 and count + self._copies[weight] > 1 for weight, count in copies.items())
-        return not twice and growth <= max(self._room, 0) and not any(self._loops(move, old) for old in move.pairs)
+        return not twice and growth <= max(self._room, 0)
+
+    def stores_more_than(self, other: Draft) -> bool:
+        """Whether moves that did not fit have left it with a weight stored twice, or with too large a file."""
+        twice = any(count > max(other._copies[weight], 1) for weight, count in self._copies.items())
+        return twice or self._room < min(other._room, 0)
+
+    def closes_cycle(self, move: Move) -> bool:
+        return any(self._loops(move, old) for old in move.pairs)
 
     def _held(self, offer: Offer) -> frozenset[Constant]:
         assert offer.stores

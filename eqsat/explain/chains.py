@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -86,9 +86,12 @@ def _state(replay: Replay, time: int, interned: dict[Hashable, Term]) -> _State:
     record, egraph = replay.record, replay.egraph
     terms: dict[Cell, Term] = {}
     prices: dict[Term, float | None] = {}
+    shares: dict[Term, float] = defaultdict(float)
     stack = [root := replay.root.at(time)]
     while stack:
-        cell = stack[-1]
+        if (cell := stack[-1]) in terms:
+            stack.pop()
+            continue
         enode, facts = egraph.nodes[cell.node], egraph.facts(cell.node)
         if replay.is_name(cell):
             terms[stack.pop()] = interned.setdefault(cell.node, ref(record.names[cell.node], facts))
@@ -99,7 +102,7 @@ def _state(replay: Replay, time: int, interned: dict[Hashable, Term]) -> _State:
             continue
         args = tuple(terms[operand] for operand in operands)
         terms[stack.pop()] = term = interned.setdefault((enode.head, args), Term(enode.op, enode.attrs, args, facts))
-        price = record.price(cell.node)
-        prices[term] = None if price is None else price * cell.share
-    known = [price for price in prices.values() if price is not None]
+        prices[term] = record.price(cell.node)
+        shares[term] += cell.share
+    known = [price * min(shares[term], 1) for term, price in prices.items() if price is not None]
     return _State(terms, terms[root], sum(known) if len(known) == len(prices) else None)

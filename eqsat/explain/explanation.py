@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import html
 import itertools
-from collections.abc import Iterator
+import re
+import textwrap
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from eqsat.errors import printable
+from eqsat.explain.record import constant_text
+from eqsat.extract.digraph import postorder
 from eqsat.ops import Input, Term
 from eqsat.ops.notation import written
 from eqsat.ops.op import Ref
 from eqsat.table import html_table
 
 LEVEL = 1e-6
-MAX_NAME, MAX_LINE, MAX_PARTS = 16, 120, 80  # characters, characters, subterms
+MAX_NAME, MAX_LINE, MAX_PARTS = 16, 84, 80  # characters, characters, subterms
 LEGEND = "! did not lower the expression's cost. Passes that must gain at every step stop there."
 
 
@@ -60,7 +64,7 @@ class Explanation:
         for chain in self.chains:
             rows = list(_rows(chain))
             rules, costs = (max(len(row[column]) for row in rows) for column in (1, 2))
-            lines = (f"{mark:1} {rule:{rules}}  {cost:>{costs}}  {term}" for mark, rule, cost, term in rows)
+            lines = (_wrapped(f"{mark:1} {rule:{rules}}  {cost:>{costs}}  ", term) for mark, rule, cost, term in rows)
             blocks.append("\n".join([f"{printable(chain.value)}:", *lines]))
         return "\n\n".join(blocks + self._remarks())
 
@@ -75,29 +79,52 @@ class Explanation:
         return note + "".join(tables) + remarks
 
 
+def _wrapped(head: str, term: str) -> str:
+    glued = re.sub(r"\[[^][]*\]", lambda shape: shape[0].replace(" ", "\0"), term)
+    lines = textwrap.wrap(glued, MAX_LINE + 2, break_long_words=False, break_on_hyphens=False)
+    return head + f"\n{' ' * (len(head) + 4)}".join(lines).replace("\0", " ")
+
+
 def _rows(chain: Chain) -> Iterator[tuple[str, str, str, str]]:
-    letters: dict[str, str] = {}
-
-    def text(term: Term) -> str:
-        parts = itertools.count()
-
-        def name(part: Term) -> str | None:
-            if next(parts) > MAX_PARTS:
-                return "..."
-            if part.op in (Ref, Input) and len(part.attrs[0]) > MAX_NAME:
-                return letters.setdefault(part.attrs[0], f"%{len(letters) + 1}")
-            return None
-
-        return written(term, name)
-
-    yield "", "", "", f"  {text(chain.steps[0].before)}"
+    """A short expression is shown whole after each step. Of a long one, what the step changes, and the outcome."""
+    long_names: dict[str, str] = {}
+    yield "", "", "", f"  {_text(chain.steps[0].before, long_names)}"
     for step in chain.steps:
-        whole = text(step.after)
-        is_short = len(whole) <= MAX_LINE or step is chain.steps[-1] or step.new is step.after
         change = "" if step.change is None else "0" if abs(step.change) <= LEVEL else f"{step.change:+.3g}"
-        term = f"= {whole}" if is_short else f"  in it, {text(step.old)}  ->  {text(step.new)}"
+        is_short = len(_text(step.after, dict(long_names))) <= MAX_LINE
+        term = f"= {_text(step.after, long_names)}" if is_short else f"  in it, {_rewrite(step, long_names)}"
         yield "!" * step.stalls, step.rule + " (reversed)" * step.backwards, change, term
+    if not is_short:
+        yield "", "", "", f"= {_text(chain.steps[-1].after, long_names)}"
     if not chain.complete:
         yield "", "", "", "  and further steps"
-    for name, letter in letters.items():
+    for name, letter in long_names.items():
         yield "", "", "", f"  where {letter} is {printable(name)}"
+
+
+def _rewrite(step: Step, long_names: dict[str, str]) -> str:
+    """With `?a`, `?b`, ... for the parts that stay as they are."""
+    kept = {part for part in _parts(step.old) & _parts(step.new) if part.args}
+    letters: dict[Term, str] = {}
+
+    def letter(part: Term) -> str | None:
+        return letters.setdefault(part, f"?{chr(ord('a') + len(letters) % 26)}") if part in kept else None
+
+    return f"{_text(step.old, long_names, letter)}  ->  {_text(step.new, long_names, letter)}"
+
+
+def _parts(term: Term) -> set[Term]:
+    return set(postorder([term], lambda part: part.args))
+
+
+def _text(term: Term, long_names: dict[str, str], letter: Callable[[Term], str | None] = lambda part: None) -> str:
+    parts = itertools.count()
+
+    def name(part: Term) -> str | None:
+        if next(parts) > MAX_PARTS:
+            return "..."
+        if part.op in (Ref, Input) and len(part.attrs[0]) > MAX_NAME:
+            return long_names.setdefault(part.attrs[0], f"#{len(long_names) + 1}")
+        return letter(part) or constant_text(part)
+
+    return written(term, name)

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from functools import cached_property
 
 from eqsat.engine.choose import Choice
 from eqsat.engine.offers import Market, Offer
-from eqsat.errors import printable
+from eqsat.errors import EqsatError, printable
 from eqsat.graph.constants import Literal
 from eqsat.interface import check_names
-from eqsat.ops import Const, Term
+from eqsat.ops import Const, Pick, Term
 from eqsat.ops.notation import written
 from eqsat.ops.op import Ref
+
+MAX_ELEMENTS = 8  # of a constant that is written out
+
+
+def constant_text(term: Term) -> str | None:
+    """For a constant that is too large to print, but holds one value throughout."""
+    value = term.attrs[0] if term.op is Const else None
+    if isinstance(value, Literal) and value.size > MAX_ELEMENTS and (scalar := value.uniform) is not None:
+        return f"<{term.facts.type} of {scalar!r}>"
+    return None
 
 
 class Record:
@@ -25,7 +36,13 @@ class Record:
         self._as_read = {offer.enode: offer for offer in market.originals}
 
     def node(self, value: str) -> int:
-        """A node's own name stands for its first result."""
+        """A node's own name stands for its first result, and `%12` for the class that has no other label."""
+        if (
+            value not in self.lowered.values
+            and re.fullmatch(r"%\d+", value)
+            and int(value[1:]) < len(self.egraph.nodes)
+        ):
+            return int(value[1:])
         if value not in self.lowered.values:
             value = next((node.outputs[0] for node in self.lowered.graph.nodes if node.name == value), value)
         check_names([value], self.lowered.values, "value")
@@ -46,16 +63,19 @@ class Record:
     def label(self, node: int) -> str:
         """What to call a value: by its name, or its elements if they are few, or else by its class's number."""
         op, attrs, _ = self.egraph.nodes[node]
-        if op is Const and (node not in self.names or (isinstance(attrs[0], Literal) and attrs[0].size <= 8)):
-            return repr(attrs[0])
+        if op is Const and (
+            node not in self.names or (isinstance(attrs[0], Literal) and attrs[0].size <= MAX_ELEMENTS)
+        ):
+            return constant_text(self.egraph.term(node)) or repr(attrs[0])
         return printable(self.names.get(node) or next(iter(self.class_names(node)), f"%{self.find(node)}"))
 
     def text(self, node: int) -> str:
         """The node's operator over the labels of its operands."""
-        return self.written(self.egraph.term(node))
+        op, attrs, operands = self.egraph.nodes[node]
+        return f"{self.text(operands[0])}.{attrs[0]}" if op is Pick else self.written(self.egraph.term(node))
 
     def written(self, term: Term) -> str:
-        return written(term, lambda part: self.label(part.attrs[0]) if part.op is Ref else None)
+        return written(term, lambda part: self.label(part.attrs[0]) if part.op is Ref else constant_text(part))
 
     def price(self, node: int) -> float | None:
         """None for a node that the target cannot write."""
@@ -64,7 +84,9 @@ class Record:
 
     def survivors(self, value: str) -> list[str]:
         """The value, if the choice still computes it; otherwise the first ones after it that it does."""
-        if self.find(start := self.node(value)) in self.chosen:
+        if (start := self.node(value)) not in self.names:
+            raise EqsatError(f"{value} is no value of the input, so it has no history; draw the e-graph around it")
+        if self.find(start) in self.chosen:
             return [value if value in self.lowered.values else self.names[start]]
         lost, found = {start}, []
         for original in self.lowered.originals:

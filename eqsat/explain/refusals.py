@@ -31,10 +31,11 @@ class Diagnosis:
     rule: Rule
     fired: bool
     reasons: dict[str, str]  # by value
+    note: str = ""
 
     def __repr__(self) -> str:
         lines = [f"  at {value}: {reason}" for value, reason in self.reasons.items()]
-        return "\n".join([repr(self.rule), *(lines or ["  no value has the operator that the pattern starts with"])])
+        return "\n".join([repr(self.rule), *lines, *([f"  {self.note}"] if self.note else [])])
 
 
 class _Finding(NamedTuple):
@@ -44,14 +45,18 @@ class _Finding(NamedTuple):
 
 def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule]) -> Diagnosis:
     inquiry = _Inquiry(record, rule, rule in used)
+    note = "" if rule in used else "it was not among the rules that ran"
+    if rule.needs and not record.market.target.has(rule.needs):
+        note = f"it did not run, because the target has no {rule.needs}; a higher opset may"
     if value is not None:
         start = record.node(value)
         finding = inquiry.at(start) or inquiry.wrong_root(start)
-        return Diagnosis(rule, finding.distance[0] == FIRED, {printable(value): finding.reason})
+        return Diagnosis(rule, finding.distance[0] == FIRED, {printable(value): finding.reason}, note)
     findings = {leader: finding for leader in list(record.members) if (finding := inquiry.at(leader))}
     nearest = sorted(findings, key=lambda leader: (findings[leader].distance, not record.class_names(leader)))
     reasons = {inquiry.place(leader): findings[leader].reason for leader in nearest[:MAX_PLACES]}
-    return Diagnosis(rule, bool(inquiry.firings), reasons)
+    note = note if findings else "no value has the operator that the pattern starts with"
+    return Diagnosis(rule, bool(inquiry.firings), reasons, note)
 
 
 class _Inquiry:
@@ -80,7 +85,7 @@ class _Inquiry:
             for pattern in self.patterns
             for root in self.members(node)
             for partial in furthest(self.egraph, pattern, root, self.members)
-            if partial.codes
+            if partial.codes or self.unequal(pattern, partial)
         )
         return min(findings, key=lambda finding: finding.distance, default=None)
 
@@ -95,9 +100,6 @@ class _Inquiry:
         return f"{unwritable}; extraction chose {self.record.text(offer.enode)}"
 
     def wrong_root(self, node: int) -> _Finding:
-        for pattern in self.patterns:
-            if (reason := self.unequal(pattern, Partial((), {pattern.sites[0].place: node}))) is not None:
-                return _Finding((SHAPE, 0), reason)
         wanted = " or ".join(str(pattern) for pattern in self.rule.patterns[:2])
         kind = self.patterns[0].sites[0].selector.kind if self.patterns else None
         return _Finding((SHAPE, 0), f"the pattern is {kind.description if kind else wanted}, and {self.forms(node)}")
@@ -193,7 +195,7 @@ class _Inquiry:
 
     def obstacle(self, root: int, bindings: Bindings) -> str:
         if not self.was_used:
-            return "it would apply, but it was not among the rules that ran"
+            return "it would apply"
         if self.record.find(root) in self.egraph.settled:
             return "it would apply, but the value is a known constant or shape, and those are not rewritten further"
         old, new = self.rule.rewrite(bindings)[0]

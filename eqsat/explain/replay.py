@@ -109,6 +109,7 @@ class Replay:
         if backwards:
             made = self._pattern(match, cell, union) if match else Cell(union.old)
         else:
+            self.opened(cell)  # what a step replaces has a price, even if the rule does not look at its operands
             bound: dict[int, tuple[int, Cell]] = {}
             if match:
                 yield self._match(cell, match, bound)

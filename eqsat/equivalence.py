@@ -1,0 +1,156 @@
+"""Whether two models compute the same function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from eqsat.api import optimize
+from eqsat.engine.proofs import Proofs
+from eqsat.engine.saturate import Budget
+from eqsat.errors import EqsatError, brief, printable
+from eqsat.files import PathLike
+from eqsat.formats import retarget
+from eqsat.formats.onnx.format import Onnx
+from eqsat.graph import Graph, Names, TensorType
+from eqsat.ops.format import Feeds
+from eqsat.options import Rules
+from eqsat.result import Result
+from eqsat.sketch import as_graph
+from eqsat.verify import verify
+from eqsat.verify.feeds import generated, read_feeds
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Equivalence:
+    """True only if the two are proven equal."""
+
+    status: Literal["equal", "different", "unknown"]
+    detail: str
+    rules: tuple[str, ...] = ()  # on which the proof rests
+    counterexample: Feeds | None = None
+
+    def __bool__(self) -> bool:
+        return self.status == "equal"
+
+    def __repr__(self) -> str:
+        return f"{self.status}: {self.detail}"
+
+
+def equivalent(
+    a: Any,
+    b: Any,
+    *,
+    rules: Rules = None,
+    exact: bool = False,
+    budget: Budget | None = None,
+    feeds: PathLike | Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+) -> Equivalence:
+    """Proven equal by the rules, different with inputs that show it, or unknown; on the inputs that `a` declares.
+
+    Inputs correspond by name, and outputs by position. Without `exact`, the proof may use rules that change rounding
+    or assume finite values.
+    """
+    first, second = _with_same_inputs(as_graph(a), as_graph(b))
+    given = None if feeds is None else read_feeds(feeds, first)
+    check = verify(first, second, given, tolerance, exact=True)
+    if check.status == "failed":
+        if check.feeds is not None:
+            return Equivalence("different", check.detail, counterexample=check.feeds)
+        if refusal := _refusal(first, second, given):
+            return refusal
+
+    def search(graph: Graph, rules: Rules = rules) -> Result:
+        return optimize(graph, rules=rules, exact=exact, budget=budget, verify=False)
+
+    if (used := _proof(first, second, search)) is not None:
+        return Equivalence("equal", f"by {', '.join(used)}" if used else "they are the same graph", used)
+    tested = f"they agree where tested ({check.detail})" if check.status == "verified" else "they could not be tested"
+    reason = "" if check.status == "verified" else f" ({check.detail})"
+    return Equivalence("unknown", f"the rules found no proof, and {tested}{reason}")
+
+
+def _with_same_inputs(a: Graph, b: Graph) -> tuple[Graph, Graph]:
+    """An input that only one of them has is unused in the other."""
+    if len(a.outputs) != len(b.outputs):
+        raise EqsatError(f"the first model has {len(a.outputs)} outputs, and the second {len(b.outputs)}")
+    for name in a.inputs.keys() & b.inputs.keys():
+        if not _is_comparable(a.inputs[name], b.inputs[name]):
+            raise EqsatError(printable(f"the input '{name}' is {a.inputs[name]} in one, {b.inputs[name]} in the other"))
+
+    def widened(graph: Graph, other: Graph) -> Graph:
+        extra = {name: type for name, type in other.inputs.items() if name not in graph.inputs}
+        fresh = Names(graph.names() | other.names())
+        graph = graph.renamed({name: fresh.fresh(name) for name in sorted(extra.keys() & graph.names())})
+        defaults = {name: value for name, value in other.defaults.items() if name in extra}
+        return replace(graph, inputs={**graph.inputs, **extra}, defaults={**graph.defaults, **defaults})
+
+    return widened(a, b), widened(b, a)
+
+
+def _is_comparable(a: TensorType, b: TensorType) -> bool:
+    return a.dtype == b.dtype and not a.conflicts_with(b)
+
+
+def _refusal(a: Graph, b: Graph, feeds: Feeds | None) -> Equivalence | None:
+    """Inputs on which `a` runs, and `b` does not although it loads."""
+    with suppress(Exception):  # runtimes raise classes of their own
+        (_, run_a), (_, run_b) = a.format.runner(a), b.format.runner(b)
+        for inputs in [feeds] if feeds else generated(a):
+            with suppress(Exception):
+                run_a(inputs)
+                try:
+                    run_b(inputs)
+                except Exception as error:
+                    return Equivalence("different", f"only the first runs: {brief(error)}", counterexample=inputs)
+    return None
+
+
+def _proof(a: Graph, b: Graph, search: Callable[..., Result]) -> tuple[str, ...] | None:
+    """The names of the rules that show them equal."""
+    if a.defaults.keys() != b.defaults.keys() or not all(v.has_bytes_of(b.defaults[n]) for n, v in a.defaults.items()):
+        return None
+    try:
+        a, b = _in_one_format(a, replace(b, inputs=a.inputs))
+    except EqsatError:
+        return None
+    for left, right, rules, used in _attempts(a, b, search):
+        result = search(_side_by_side(left, right), **rules)
+        lowered = result._outcome.lowered
+        pairs = list(zip(lowered.roots, lowered.roots[len(a.outputs) :]))
+        if all(lowered.egraph.find(x) == lowered.egraph.find(y) for x, y in pairs):
+            needed = (union.rule.name for union in Proofs(lowered.egraph).needed(pairs) if union.rule)
+            return tuple(sorted({*used, *needed}))
+    return None
+
+
+def _attempts(a: Graph, b: Graph, search: Callable[..., Result]) -> Iterator[tuple[Graph, Graph, Any, list[str]]]:
+    """Pairs to put into one e-graph, each with the rules to run there, and those that it has taken to get the pair.
+
+    A weight that a rule derives is compared with a stored one only once it has been computed. So after the two
+    themselves come their optimized forms.
+    """
+    yield a, b, {}, []
+    left = search(a)
+    yield left.graph, b, {"rules": ()}, [*left.report.rules]
+    right = search(b)
+    yield a, right.graph, {"rules": ()}, [*right.report.rules]
+    yield left.graph, right.graph, {}, [*left.report.rules, *right.report.rules]
+
+
+def _in_one_format(a: Graph, b: Graph) -> tuple[Graph, Graph]:
+    """A node's meaning depends on its model's opset, so both are brought to one."""
+    a, b = (g if isinstance(g.format, Onnx) else optimize(g, to="onnx", exact=True, verify=False).graph for g in (a, b))
+    opset = max(graph.format.opset for graph in (a, b) if isinstance(graph.format, Onnx))
+    return retarget(a, None, opset)[0], retarget(b, None, opset)[0]
+
+
+def _side_by_side(a: Graph, b: Graph) -> Graph:
+    """One graph with the outputs of both, which share only their inputs."""
+    fresh = Names(a.names() | b.names())
+    b = b.renamed({name: fresh.fresh(name) for name in sorted(b.names() - b.inputs.keys())})
+    constants = {**a.constants, **b.constants}
+    return replace(a, outputs=a.outputs + b.outputs, nodes=a.nodes + b.nodes, constants=constants, types={})
