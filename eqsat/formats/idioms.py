@@ -309,7 +309,14 @@ def _scalar_speller(name: str, attr: str, side: int) -> Speller:
     return speller
 
 
-def short(number: np.floating) -> float:
+def short(number: Any) -> float:
     """The number with the fewest digits that rounds to this one in its own precision."""
-    brief = float(str(number)) if isinstance(number, np.floating) else float(number)
+    brief = float(str(number))
     return brief if type(number)(brief) == number else float(number)
+
+
+def single(number: float) -> float:
+    """An attribute that the framework holds in single precision."""
+    if not abs(number) < np.finfo(np.float32).max:
+        raise Mismatch(f"{number} cannot be written")
+    return short(np.float32(number))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -70,8 +71,10 @@ class Text:
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
             raise cls(name, "").at_line(line, f"it is not {error.encoding.upper()} text; save it as UTF-8") from error
-        # A DOS end-of-file mark, and the no-break spaces of text copied from a web page.
-        content = content.removesuffix("\x1a").replace("\xa0", " ")
+        # A DOS end-of-file mark, and the no-break spaces (outside strings) of text copied from a web page.
+        content = content.removesuffix("\x1a")
+        if "\xa0" in content:
+            content = re.sub(r'("(?:[^"\\\n]|\\.)*+"?)|\xa0', lambda found: found[1] or " ", content)
         return cls(name, content.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"))
 
     def at_line(self, line: int, cause: str) -> Located:
@@ -81,8 +84,14 @@ class Text:
         return self.at_line(self.content.count("\n", 0, offset) + 1, cause)
 
     def json(self, start: int = 0, end: int | None = None) -> Any:
+        part = self.content[start:end]
         try:
-            return json.loads(self.content[start:end])
+            table = json.loads(part)
+            if half := re.search(r"\\u[dD][89a-fA-F]", part):
+                json.dumps(table, ensure_ascii=False).encode()
+            return table
+        except UnicodeEncodeError as error:
+            raise self.error(start + (half.start() if half else 0), "a \\u escape is half a character") from error
         except json.JSONDecodeError as error:
             raise self.error(start + error.pos, f"invalid JSON: {error.msg.lower().removesuffix(' at')}") from error
         except (RecursionError, ValueError) as error:

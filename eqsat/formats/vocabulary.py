@@ -21,6 +21,8 @@ from eqsat.ops.format import Format, Scope, Spelling
 MAX_ELEMENTS = 2**48  # of one tensor
 MAX_RESULTS = 4096  # of one node
 
+DTYPES = {dtype.name: dtype for dtype in NUMBERS}
+
 Ints = tuple[int, ...]
 
 
@@ -104,11 +106,12 @@ class Call:
         """Of the first operand, with `extra` more axes."""
         return axes_of([self.integer(name, default)], self[0].rank + extra)[0]
 
-    def require(self, **usual: Any) -> None:
+    def require(self, **usual: Any) -> Call:
         """These attributes are modelled only at their usual value."""
         for name, value in usual.items():
             if self.has(name) and self.node.attrs[name] != value:
                 raise Mismatch(f"{name}={quoted(self.node.attrs[name])} is not modelled")
+        return self
 
 
 Meaning = Callable[[Call], Term | None]

@@ -1,0 +1,5 @@
+"""NNabla's .nntxt and .nnp."""
+
+from eqsat.formats.nnabla.read import read
+
+__all__ = ["read"]

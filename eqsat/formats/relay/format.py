@@ -9,8 +9,7 @@ from eqsat.formats import normal_forms
 from eqsat.formats.relay import write
 from eqsat.formats.relay.operators import RELAY
 from eqsat.formats.relay.records import CallRecord, Module, pool_key
-from eqsat.formats.relay.syntax import DTYPES
-from eqsat.formats.vocabulary import Tabled
+from eqsat.formats.vocabulary import DTYPES, Tabled
 from eqsat.graph import Graph, Node
 from eqsat.graph.types import UNKNOWN
 from eqsat.ops import Facts

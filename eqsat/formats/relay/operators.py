@@ -1,15 +1,13 @@
 """What Relay's operators mean in the core vocabulary, and how Relay writes the core's."""
 
 import math
+from itertools import accumulate, pairwise
 from typing import Any
-
-import numpy as np
 
 from eqsat import ops
 from eqsat.formats import idioms
-from eqsat.formats.idioms import floating, short
-from eqsat.formats.relay.syntax import DTYPES
-from eqsat.formats.vocabulary import Call, Ints, Vocabulary, is_plain
+from eqsat.formats.idioms import floating, single
+from eqsat.formats.vocabulary import DTYPES, Call, Ints, Vocabulary, is_plain
 from eqsat.graph import DType, Mismatch, Shape, dims
 from eqsat.graph.constants import Literal, literal
 from eqsat.graph.types import BOOL, INTEGERS, broadcast_shapes
@@ -42,20 +40,13 @@ spells(ops.Pow)(lambda term, x, y: Spelling("power", [floating(x), y]) if x.dtyp
 means("rsqrt")(lambda n: ops.Reciprocal(ops.Sqrt(floating(n.x))))
 spells(ops.Reciprocal)(lambda term, x: Spelling("divide", [const(1, x.dtype), floating(x)]))
 means("nn.leaky_relu", "alpha")(lambda n: ops.LeakyRelu(floating(n.x), n.single("alpha", 0.25)))
-spells(ops.LeakyRelu)(lambda term, x, alpha: Spelling("nn.leaky_relu", [x], {"alpha": _single(alpha)}))
+spells(ops.LeakyRelu)(lambda term, x, alpha: Spelling("nn.leaky_relu", [x], {"alpha": single(alpha)}))
 means("nn.prelu", "axis")(lambda n: idioms.prelu(n[0], idioms.along(n.take(2)[1], n[0], n.axis(1))))
 means("clip", "a_min a_max")(lambda n: ops.Clip(floating(n.x), n.single("a_min"), n.single("a_max")))
 means("cast", "dtype")(lambda n: ops.Cast(n.x, _dtype(n)))
 means("cast_like")(lambda n: ops.Cast(n[0], n.take(2)[1].dtype))
 spells(ops.Cast)(lambda term, x, dtype: Spelling("cast", [x], {"dtype": dtype.name}))
 means("nn.dropout", "rate")(lambda n: ops.Identity(n.x))
-
-
-def _single(number: float) -> float:
-    """An attribute, which TVM's parser rounds to single precision."""
-    if not abs(number) < np.finfo(np.float32).max or float(np.float32(number)) != number:
-        raise Mismatch(f"{number} cannot be written")
-    return short(np.float32(number))
 
 
 def _dtype(n: Call, default: DType | None = None) -> DType:
@@ -67,7 +58,7 @@ def _dtype(n: Call, default: DType | None = None) -> DType:
 
 @spells(ops.Clip)
 def _spell_clip(term: Term, x: Term, low: float, high: float) -> Spelling:
-    return Spelling("clip", [floating(x)], {"a_min": _single(low), "a_max": _single(high)})
+    return Spelling("clip", [floating(x)], {"a_min": single(low), "a_max": single(high)})
 
 
 # Fills
@@ -100,11 +91,9 @@ spells(ops.Expand)(lambda term, x, shape: Spelling("broadcast_to", [x], {"shape"
 # Layout
 
 means("reshape_like", "lhs_begin lhs_end rhs_begin rhs_end")(
-    lambda n: n.require(lhs_begin=0, lhs_end=None, rhs_begin=0, rhs_end=None) or ops.Reshape(n[0], n.take(2)[1].shape)
+    lambda n: ops.Reshape(n.require(lhs_begin=0, lhs_end=None, rhs_begin=0, rhs_end=None)[0], n.take(2)[1].shape)
 )
-means("reshape", "newshape allowzero")(
-    lambda n: n.require(allowzero=False) or idioms.coded_reshape(n.x, n.ints("newshape"))
-)
+means("reshape", "newshape allowzero")(lambda n: idioms.coded_reshape(n.require(allowzero=False).x, n.ints("newshape")))
 means("nn.batch_flatten")(lambda n: ops.Reshape(n.x, idioms.flattened(n.x).shape))
 means("squeeze", "axis")(lambda n: idioms.squeezed(n.x, n.ints("axis") if n.has("axis") else None))
 means("transpose", "axes")(lambda n: idioms.transposed(n.x, n.ints("axes", ())))
@@ -135,12 +124,12 @@ def _split(n: Call) -> Term:
     if isinstance(n.node.attrs.get("indices_or_sections"), int):
         return idioms.split(n.x, axis, idioms.equal_parts(n, axis, n.integer("indices_or_sections")))
     ends = (0, *n.ints("indices_or_sections"), *concrete((n.x.shape[axis],)))
-    return idioms.split(n.x, axis, tuple(stop - start for start, stop in zip(ends, ends[1:])))
+    return idioms.split(n.x, axis, tuple(stop - start for start, stop in pairwise(ends)))
 
 
 @spells(ops.Split)
 def _spell_split(term: Term, x: Term, axis: int, sizes: Ints) -> Spelling | None:
-    cuts = tuple(np.cumsum(sizes)[:-1].tolist())
+    cuts = tuple(accumulate(sizes[:-1]))
     return Spelling("split", [x], {"indices_or_sections": cuts, "axis": axis}) if cuts and min(sizes) else None
 
 
@@ -232,7 +221,7 @@ def _batch_norm(n: Call) -> Term:
     return idioms.batch_norm(n[0], n.axis(1), [*_scale_and_shift(n), *n.take(5)[3:]], n.single("epsilon", 1e-5))
 
 
-spells(ops.BatchNorm)(lambda term, *args: Spelling("nn.batch_norm", term.args, {"epsilon": _single(args[-1])}))
+spells(ops.BatchNorm)(lambda term, *args: Spelling("nn.batch_norm", term.args, {"epsilon": single(args[-1])}))
 
 
 @means("nn.layer_norm", "axis epsilon center scale")
@@ -243,7 +232,7 @@ def _layer_norm(n: Call) -> Term | None:
 
 @spells(ops.LayerNorm)
 def _spell_layer_norm(term: Term, x: Term, scale: Term, shift: Term, count: int, epsilon: float) -> Spelling | None:
-    return Spelling("nn.layer_norm", term.args, {"epsilon": _single(epsilon)}) if count == 1 else None
+    return Spelling("nn.layer_norm", term.args, {"epsilon": single(epsilon)}) if count == 1 else None
 
 
 # Products

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.errors import EqsatError
-from eqsat.formats.relay.syntax import DTYPES
-from eqsat.formats.vocabulary import check_shape
+from eqsat.formats.vocabulary import DTYPES, check_shape
 from eqsat.graph import Constant
 from eqsat.graph.constants import constant
 from eqsat.graph.limits import check_rank

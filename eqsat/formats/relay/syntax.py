@@ -13,13 +13,12 @@ import numpy as np
 from eqsat.errors import EqsatError
 from eqsat.formats.idioms import short
 from eqsat.formats.text import MAX_DEPTH, Text, quoted
-from eqsat.formats.vocabulary import is_possible
+from eqsat.formats.vocabulary import DTYPES, is_possible
 from eqsat.graph import Constant, DType, TensorType, dims
 from eqsat.graph.constants import Literal, literal
 from eqsat.graph.limits import MAX_RANK
 from eqsat.graph.types import BOOL, FLOAT32, INT32, NUMBERS, UNKNOWN
 
-DTYPES = {dtype.name: dtype for dtype in NUMBERS}
 # TVM prints whatever name a front end gave to a variable, and parses only these.
 PARSABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 

@@ -1,0 +1,100 @@
+"""MXNet as a Format."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from eqsat.errors import EqsatError, printable
+from eqsat.files import replacing
+from eqsat.formats import normal_forms
+from eqsat.formats.mxnet import params, shapes, write
+from eqsat.formats.mxnet.operators import MXNET
+from eqsat.formats.mxnet.records import LOSSES, NodeRecord, Symbol
+from eqsat.formats.vocabulary import Tabled
+from eqsat.graph import Array, Graph, Node
+from eqsat.graph.types import BOOL, FLOATS, NUMBERS
+from eqsat.ops import Facts, Term
+from eqsat.rules import Rule
+
+MAX_RANK = 5  # of MXNet's broadcasting kernels
+# Operators whose first result has the type of their first input, whatever their attributes.
+_SAME_TYPE = {"Activation", "BatchNorm", "Dropout", "GroupNorm", "InstanceNorm", "L2Normalization", "LRN", "LeakyReLU"}
+
+
+class MXNet(Tabled):
+    name = "MXNet"
+    identity = "_copy"
+    vocabulary = MXNET
+    impure = frozenset({"Dropout", "LeakyReLU"})
+
+    def computes(self, value: Term) -> bool:
+        return value.dtype in NUMBERS - {BOOL} and value.facts.shape != ()
+
+    def can_hold(self, value: Term) -> bool:
+        """A shape of () or a size of 0 means that it is unknown."""
+        return value.dtype in FLOATS and 0 < value.rank <= MAX_RANK and 0 not in value.shape
+
+    def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
+        _, *rest = results = super().opaque_results(node, operands)
+        x = operands[0] if operands else None
+        if x and node.op in _SAME_TYPE:
+            return [Facts(x.dtype, x.shape), *rest]
+        matrix: Any = (None, count := node.attrs.get("num_hidden"))
+        flattens = node.op == "FullyConnected" and node.attrs.get("flatten", True)
+        if x and x.shape is None and flattens and type(count) is int and 0 < count < 2**31:
+            return [Facts(x.dtype, matrix), *rest]
+        return results
+
+    def is_random(self, node: Node) -> bool:
+        is_drawn = node.op.startswith(("_random_", "_sample_", "random_", "sample_", "_shuffle"))
+        return is_drawn or (node.op == "Dropout" and node.attrs.get("mode") == "always")
+
+    def completed(self, graph: Graph) -> Graph:
+        return shapes.completed(graph)
+
+    def pinned(self, graph: Graph) -> Collection[Node]:
+        """A loss stays, since callers bind its label."""
+        return [node for node in graph.nodes if node.op in LOSSES and isinstance(node.source, NodeRecord)]
+
+    def exportable(self, graph: Graph) -> Graph:
+        """Without the labels."""
+        nodes = (replace(n, inputs=n.inputs[:1], source=None) if n.op in LOSSES else n for n in graph.nodes)
+        graph = replace(graph, nodes=tuple(nodes)).pruned()
+        read = {*graph.outputs, *graph.missing, *(name for node in graph.nodes for name in node.inputs)}
+        graph = replace(graph, inputs={name: type for name, type in graph.inputs.items() if name in read})
+        if vague := _shapeless(graph):
+            raise EqsatError(
+                printable(f"the file does not say what shape '{vague[0]}' has; give it with --input-shapes")
+            )
+        return super().exportable(graph)
+
+    def rules(self) -> Sequence[Rule]:
+        return [normal_forms.WEIGHT_BY_ROWS, normal_forms.BIAS_AS_VECTOR]
+
+    def remarks(self, graph: Graph) -> Sequence[str]:
+        remarks = list(graph.source.remarks) if isinstance(graph.source, Symbol) else []
+        if graph.missing:
+            remarks.append(f"no .params file has a value for {len(graph.missing)} weights; nothing is folded into them")
+        if vague := _shapeless(graph):
+            remarks.append(printable(f"the shape of '{vague[0]}' is unknown; with --input-shapes more may be done"))
+        return remarks
+
+    def save(self, graph: Graph, path: Path) -> None:
+        text, arrays = write.files(graph)
+        is_device = path.exists() and not path.is_file()
+        with replacing(path) as symbol:
+            symbol.write(text.encode())
+            symbol.flush()
+            if not is_device:
+                with replacing(params.path_for(path)) as weights:
+                    weights.writelines(params.chunks(arrays))
+
+    def model(self, graph: Graph) -> tuple[str, dict[str, Array]]:
+        """What `mx.sym.load_json` takes, and what `mx.nd.load` would give."""
+        text, arrays = write.files(graph)
+        return text, {name: value.array() for name, value in arrays.items()}
+
+
+def _shapeless(graph: Graph) -> list[str]:
+    return [name for name, type in graph.inputs.items() if type.shape is None and name not in graph.missing]
