@@ -18,6 +18,7 @@ import onnx.parser
 import eqsat
 
 ORDERS = [None, *range(1, 10)]  # the library's own, and nine shuffles
+GRIDS = [{"strategy": ["saturation"]}, {"strategy": ["greedy"], "order": ORDERS}]
 TIE = 1e-6  # of the cost
 
 
@@ -27,13 +28,14 @@ def models_in(folder):
     return {path.stem: path for path in sorted(folder.glob("*.onnx"))} | parsed
 
 
-def duel(name, runs):
-    """The first run is saturation's."""
+def duel(name, model, pool, verify):
+    runs = eqsat.sweep(model, GRIDS, executor=pool, verify=verify, time_limit=None)
     if failed := [run for run in runs if run["status"] in ("failed", "wrong")]:
         sys.exit(f"{name}: {failed[0]['strategy']}, order {failed[0]['order']}: {failed[0]['detail']}")
     ours, *passes = runs
     best = min(passes, key=lambda run: (round(run["cost_after"], 6), run["nodes_after"]))
     ratio = ours["cost_after"] / best["cost_after"]
+    print(f"{name}: ratio {ratio:.4f}, {sum(runs['seconds']):.0f} s of work", file=sys.stderr)
     return {
         "model": name,
         "nodes": ours["nodes_before"],
@@ -61,14 +63,12 @@ def main():
     parser.add_argument("--jobs", type=int, help="processes; default: one for each core")
     parser.add_argument("--verify", action="store_true", help="also check every result against its input")
     args = parser.parse_args()
-    grids = [{"strategy": ["saturation"]}, {"strategy": ["greedy"], "order": ORDERS}]
     lost = False
     for folder in args.folders:
         if not (models := models_in(folder)):
             parser.error(f"{folder} holds no *.onnx and no win_*.onnxtxt")
         with loky.ProcessPoolExecutor(args.jobs) as pool:
-            runs = eqsat.sweep(models, grids, executor=pool, verify=args.verify, time_limit=None)
-        rows = [duel(name, [run for run in runs if run["model"] == name]) for name in models]
+            rows = [duel(name, model, pool, args.verify) for name, model in models.items()]
         print(eqsat.Table(rows).to_markdown(), summary(rows), "", sep="\n\n", end="", flush=True)
         lost |= any(row["outcome"] == "LOSS" for row in rows)
     return int(lost)

@@ -60,7 +60,7 @@ def equivalent(
     if check.status == "failed":
         if check.feeds is not None:
             return Equivalence("different", check.detail, counterexample=check.feeds)
-        if refusal := _refusal(first, second, given):
+        if (refusal := _refusal(first, second, given)) is not None:
             return refusal
 
     def search(graph: Graph, rules: Rules = rules) -> Result:
@@ -68,6 +68,9 @@ def equivalent(
 
     if (used := _proof(first, second, search)) is not None:
         return Equivalence("equal", f"by {', '.join(used)}" if used else "they are the same graph", used)
+    # Inputs are drawn to suit the first graph: positive ones for a logarithm, say. The second may ask for others.
+    if not given and (other := verify(second, first, None, tolerance, exact=True)).feeds is not None:
+        return Equivalence("different", other.detail, counterexample=other.feeds)
     tested = f"they agree where tested ({check.detail})" if check.status == "verified" else "they could not be tested"
     reason = "" if check.status == "verified" else f" ({check.detail})"
     return Equivalence("unknown", f"the rules found no proof, and {tested}{reason}")
@@ -95,6 +98,13 @@ def _is_comparable(a: TensorType, b: TensorType) -> bool:
     return a.dtype == b.dtype and not a.conflicts_with(b)
 
 
+def _accepts(wide: TensorType, narrow: TensorType) -> bool:
+    """Whether the first type fixes no size that the second leaves open."""
+    if wide.shape is None or narrow.shape is None:
+        return wide.shape is None
+    return all(size == other or not isinstance(size, int) for size, other in zip(wide.shape, narrow.shape))
+
+
 def _refusal(a: Graph, b: Graph, feeds: Feeds | None) -> Equivalence | None:
     """Inputs on which `a` runs, and `b` does not although it loads."""
     with suppress(Exception):  # runtimes raise classes of their own
@@ -112,6 +122,8 @@ def _refusal(a: Graph, b: Graph, feeds: Feeds | None) -> Equivalence | None:
 def _proof(a: Graph, b: Graph, search: Callable[..., Result]) -> tuple[str, ...] | None:
     """The names of the rules that show them equal."""
     if a.defaults.keys() != b.defaults.keys() or not all(v.has_bytes_of(b.defaults[n]) for n, v in a.defaults.items()):
+        return None
+    if not all(_accepts(b.inputs[name], type) for name, type in a.inputs.items()):
         return None
     try:
         a, b = _in_one_format(a, replace(b, inputs=a.inputs))

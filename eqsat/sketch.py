@@ -21,12 +21,15 @@ from eqsat.graph import Graph, Mismatch, Names, TensorType, dims
 from eqsat.ops import Dims, Input, Term
 from eqsat.ops.analysis import begin
 from eqsat.ops.op import Number, Variable, of_type
+from eqsat.rules.rule import is_dtype
 
 
 def tensor(name: str, shape: Sequence[int | str], dtype: Any = "float32") -> Term:
     """An input. A name in its shape is a dynamic dimension."""
     if not name or not isinstance(name, str) or not isinstance(shape, list | tuple) or not all(map(_is_size, shape)):
         raise EqsatError(f"a tensor takes a name and a list of sizes or names, not {name!r} and {shape!r}")
+    if not is_dtype(dtype):
+        raise EqsatError(f"{dtype!r} is no element type; write 'float32', 'int64' or the like")
     type = TensorType(np.dtype(dtype), tuple(dims.size(n) if isinstance(n, str) else int(n) for n in shape))
     return Input(name, of_type(type))
 
@@ -42,9 +45,7 @@ def graph_of(outputs: Term | Sequence[Term] | Mapping[str, Term], opset: int | N
     """
     from eqsat.formats.onnx.format import DEFAULT_OPSET, Onnx
 
-    terms = list(
-        outputs.values() if isinstance(outputs, Mapping) else [outputs] if isinstance(outputs, Term) else outputs
-    )
+    terms = _listed(outputs)
     if not terms or not all(isinstance(term, Term) for term in terms):
         raise EqsatError("the outputs of a graph must be terms over eqsat.tensor(...)")
     egraph, format = EGraph(), Onnx.new(opset or DEFAULT_OPSET)
@@ -67,9 +68,17 @@ def graph_of(outputs: Term | Sequence[Term] | Mapping[str, Term], opset: int | N
 
 def as_graph(model: Any, format: str | None = None) -> Graph:
     """Whatever `load` takes, or whatever `graph_of` does."""
-    items = list(model.values()) if isinstance(model, Mapping) else model
-    first = items[0] if isinstance(items, list | tuple) and items else items
-    return graph_of(model) if isinstance(first, Term) else load(model, format)
+    return graph_of(model) if any(isinstance(item, Term) for item in _listed(model)) else load(model, format)
+
+
+def _listed(outputs: Any) -> list[Any]:
+    return (
+        [*outputs.values()]
+        if isinstance(outputs, Mapping)
+        else [*outputs]
+        if isinstance(outputs, list | tuple)
+        else [outputs]
+    )
 
 
 def _added(egraph: EGraph, terms: Iterable[Term]) -> dict[Term, int]:

@@ -139,7 +139,8 @@ def html_table(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
 
 def _shown(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}" if abs(value) >= 1 else f"{value:.2g}"
+        digits = 4 if abs(value) >= 1 else 3 if abs(value) >= 0.01 else 2
+        return f"{value:.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
     return "" if value is None else printable(str(value))
 
 

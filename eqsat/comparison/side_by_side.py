@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from eqsat.comparison.parcels import packed
 from eqsat.comparison.tools import PEERS, Tool, ToolFailure, installed_peers, ours, run_apart
 from eqsat.cost import Cost, Sizes, cost_model
 from eqsat.errors import EqsatError, printable
-from eqsat.files import PathLike, about
+from eqsat.files import PathLike, about, scratch_folder
 from eqsat.formats import load
 from eqsat.formats.onnx.format import Onnx
 from eqsat.formats.onnx.runtime import has_onnxruntime
@@ -33,6 +33,8 @@ from eqsat.verify.feeds import NoFeeds, generated, read_feeds
 INPUT = "input"
 FIGURES = ("nodes", "cost", "bytes", "seconds", "error")
 TIMINGS = ("latency_ms", "latency", "spread")
+# Those of `optimize` that leave the interface alone. The peers could not follow the others.
+OPTIONS = ("rules", "skip", "exact", "conservative", "extractor", "budget", "time_limit", "opset", "order")
 Tools = Iterable[str] | Mapping[str, str | Tool]
 
 
@@ -53,9 +55,9 @@ def compare(
 
     `tools` are names, by default both strategies and the installed peers. A mapping can add a function that reads
     one path and writes another. Each runs in a process of its own, for up to `timeout` seconds.
-    `options` are further arguments of `optimize`.
+    `options` go to both strategies, as in `optimize`.
     """
-    check_names(options, set(inspect.signature(optimize).parameters) - {"model", "verify", "strategy"}, "option")
+    check_names(options, OPTIONS, "option")
     selected_rules(options.get("rules"), options.get("skip", ()))  # a mistake here is an error, and not a row
     cost_model(cost)
     if latency and not has_onnxruntime():
@@ -123,15 +125,12 @@ class _Trial:
 
     def rows(self, tools: Mapping[str, Tool], timed: bool) -> list[Row]:
         name, graph = self.subject.name, self.subject.graph
-        with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
-            source = self.subject.path or _new_file(folder)
-            if not self.subject.path:
-                graph.save(source)
-            size = source.stat().st_size if self.subject.path else _bytes_beside(source)
+        with scratch_folder() as folder:
+            size = self.subject.path.stat().st_size if self.subject.path else _bytes_beside(self.copy_in(folder))
             rows, results = {INPUT: self.measures(graph) | {"bytes": size}}, {INPUT: graph}
             for label, tool in tools.items():
                 self.say(f"{name}: {label}")
-                rows[label], result = self.attempt(tool, source, _new_file(folder))
+                rows[label], result = self.attempt(tool, _new_file(folder))
                 results.update({label: result} if result else {})
             if timed:
                 self.say(f"{name}: measuring latency")
@@ -140,11 +139,19 @@ class _Trial:
         blank = dict.fromkeys((*FIGURES, *TIMINGS * timed)) | {"status": "", "detail": ""}
         return [{"model": name, "tool": label, **blank, **row} for label, row in rows.items()]
 
-    def attempt(self, tool: Tool, source: Path, target: Path) -> tuple[Row, Graph | None]:
+    def copy_in(self, folder: PathLike) -> Path:
+        """Each tool gets a copy of its own, since some work in place."""
+        path = _new_file(folder)
+        shutil.copyfile(self.subject.path, path) if self.subject.path else self.subject.graph.save(path)
+        return path
+
+    def attempt(self, tool: Tool, target: Path) -> tuple[Row, Graph | None]:
         """The row, and the result unless it is wrong."""
         row: Row = {}
         try:
-            row["seconds"] = run_apart(packed(partial(tool, str(source), str(target))), self.timeout)
+            with scratch_folder() as folder:
+                work = partial(tool, str(self.copy_in(folder)), str(target))
+                row["seconds"] = run_apart(packed(work), self.timeout)
             if not target.exists():
                 raise ToolFailure("crashed", "it wrote no model")
             result = load(target, "onnx")
@@ -184,7 +191,7 @@ class _Trial:
         return found or {INPUT: {"detail": "it cannot be timed on these inputs; give feeds on which it runs"}}
 
 
-def _new_file(folder: str) -> Path:
+def _new_file(folder: PathLike) -> Path:
     return Path(tempfile.mkdtemp(dir=folder), "model.onnx")
 
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from eqsat.errors import printable
 from eqsat.explain.record import constant_text
-from eqsat.extract.digraph import postorder
 from eqsat.ops import Input, Term
 from eqsat.ops.notation import written
 from eqsat.ops.op import Ref
@@ -114,7 +113,11 @@ def _rewrite(step: Step, long_names: dict[str, str]) -> str:
 
 
 def _parts(term: Term) -> set[Term]:
-    return set(postorder([term], lambda part: part.args))
+    parts, layer = set[Term](), {term}
+    while layer:
+        parts |= layer
+        layer = {arg for part in layer for arg in part.args} - parts
+    return parts
 
 
 def _text(term: Term, long_names: dict[str, str], letter: Callable[[Term], str | None] = lambda part: None) -> str:

@@ -55,7 +55,7 @@ def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule
     findings = {leader: finding for leader in list(record.members) if (finding := inquiry.at(leader))}
     nearest = sorted(findings, key=lambda leader: (findings[leader].distance, not record.class_names(leader)))
     reasons = {inquiry.place(leader): findings[leader].reason for leader in nearest[:MAX_PLACES]}
-    note = note if findings else "no value has the operator that the pattern starts with"
+    note = note or ("" if findings else "no value has the operator that the pattern starts with")
     return Diagnosis(rule, bool(inquiry.firings), reasons, note)
 
 

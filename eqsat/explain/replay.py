@@ -8,7 +8,7 @@ An operand is rewritten only when a pattern asks for another form of it, so ever
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from eqsat.engine.egraph import Match, Union
@@ -106,14 +106,17 @@ class Replay:
             cell.forward = len(self.rewrites), self._congruent(cell, union.old if backwards else union.new)
             return
         match = next((m for m in union.matches if m.codes[0] >> 1 == union.old), None)
-        if backwards:
-            made = self._pattern(match, cell, union) if match else Cell(union.old)
+        if backwards and match:
+            made = self._pattern(match, self._parts(cell), union)
+        elif backwards:
+            made = self._result(union.old, [(part.node, part) for part in self._parts(cell)], union, cell.share)
         else:
             self.opened(cell)  # what a step replaces has a price, even if the rule does not look at its operands
             bound: dict[int, tuple[int, Cell]] = {}
             if match:
                 yield self._match(cell, match, bound)
-            made = self._result(union.new, list(bound.values()), union, cell.share / max(len(union.matches), 1))
+            known = [*bound.values(), (cell.node, replace(cell))]  # a copy, for a result that holds the old value
+            made = self._result(union.new, known, union, cell.share / max(len(union.matches), 1))
         self.rewrites.append(Rewrite(union.rule, backwards, cell))
         cell.forward = len(self.rewrites), made
 
@@ -136,11 +139,36 @@ class Replay:
     def _unify(self, first: Cell, second: Cell) -> Task:
         """A variable that occurs twice needs the same expression twice."""
         if first.at() is not second.at():
+            if self._is_made_of(first.at(), second.at().node):  # the part would grow with the whole for ever
+                first, second = second, first
             yield self._convert(second, first.at().node)
             first, second = first.at(), second.at()
             if first is not second and (first.operands is not None or second.operands is not None):
                 for pair in zip(self.opened(first), self.opened(second)):
                     yield self._unify(*pair)
+
+    def _parts(self, cell: Cell) -> list[Cell]:
+        """A copy of the cell, which is about to be forwarded, and then the cells not far below it."""
+        self.opened(cell)
+        layer = parts = [replace(cell)]
+        for _ in range(MAX_RESULT_DEPTH):
+            layer = list(dict.fromkeys(o.at() for part in layer if not self.is_name(part) for o in self.opened(part)))
+            parts = parts + layer
+        return parts
+
+    def _is_made_of(self, cell: Cell, node: int) -> bool:
+        """Whether the node stands below the cell, in the parts that have been looked into or in the others."""
+        stack, seen = [cell], {cell}
+        while stack:
+            part = stack.pop()
+            if part is not cell and part.node == node:
+                return True
+            # An e-node's operands are older than it is.
+            unopened = (part.family.setdefault(n, Cell(n, part.family)) for n in self.egraph.nodes[part.node].operands)
+            below = {operand.at() for operand in part.operands or (unopened if part.node > node else ())} - seen
+            stack += below
+            seen |= below
+        return False
 
     def _result(self, node: int, bound: list[tuple[int, Cell]], union: Union, share: float, depth: int = 0) -> Cell:
         """The rule's right-hand side, over the cells that its pattern has bound."""
@@ -153,14 +181,11 @@ class Replay:
             return Cell(node, share=share)
         return Cell(node, operands=[self._result(n, bound, union, share, depth + 1) for n in operands], share=share)
 
-    def _pattern(self, match: Match, cell: Cell, union: Union) -> Cell:
+    def _pattern(self, match: Match, present: list[Cell], union: Union) -> Cell:
         """The rule's left-hand side, over the cells of the right-hand side that is there."""
-        layer = present = [Cell(cell.node, cell.family, cell.operands, cell.share)]  # a copy, as it may be a variable
-        for depth in range(MAX_RESULT_DEPTH):
-            inner = (part for part in layer if not depth or not self.is_name(part))
-            layer = list(dict.fromkeys(o.at() for part in inner for o in self.opened(part if depth else cell)))
-            present = present + layer
-        made = {site.place: Cell(code >> 1, share=cell.share) for site, code in zip(match.pattern.sites, match.codes)}
+        made = {
+            site.place: Cell(code >> 1, share=present[0].share) for site, code in zip(match.pattern.sites, match.codes)
+        }
         for site, code in zip(match.pattern.sites, match.codes):
             places = site.operands[::-1] if code & 1 else site.operands
             for place, node in zip(places, self.egraph.nodes[code >> 1].operands):

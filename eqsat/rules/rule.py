@@ -188,6 +188,7 @@ def rule(
         "`when` takes functions of the pattern's variables, such as lambda x: x.rank == 2": all(map(callable, tests)),
         "`tags` takes FINITE, ROUNDING or FINITE | ROUNDING": isinstance(tags, Tag),
         "`stage` takes a Stage": isinstance(stage, Stage),
+        "`dtypes` takes a list of element types, such as ['float32']": dtypes is None or _are_dtypes(dtypes),
         "`shared` takes a list of variables": isinstance(shared, list | tuple) and all(map(_is_variable, shared)),
     }
     for requirement in (text for text, holds in requirements.items() if not holds):
@@ -203,6 +204,18 @@ def rule(
     family = "user" if module == "__main__" else module.rpartition(".")[2]
     types = None if dtypes is None else frozenset(map(np.dtype, dtypes))
     return Rule(name, patterns, made, guards, tags, stage, types, together, any_rank, needs, family, says)
+
+
+def is_dtype(name: Any) -> bool:
+    try:
+        np.dtype(name)
+    except TypeError:
+        return False
+    return True
+
+
+def _are_dtypes(names: Any) -> bool:
+    return isinstance(names, Collection) and not isinstance(names, str) and all(map(is_dtype, names))
 
 
 def _is_variable(item: Any) -> bool:
