@@ -35,7 +35,7 @@ READERS = {
     "relay": Reader("eqsat.formats.relay", _starts(_RELAY, rb"//[^\r\n]*|/\*.*?\*/")),
     "mxnet": Reader("eqsat.formats.mxnet", _starts(rb"\{")),
     "nnabla": Reader("eqsat.formats.nnabla", _starts(rb"\APK\x03\x04|" + _NNTXT, rb"#[^\r\n]*")),
-    "debugprint": Reader("eqsat.formats.debugprint", re.compile(rb"\A[^\x00-\x08]*?\[(id |@)[A-Z0-9]+\]").match),
+    "debugprint": Reader("eqsat.formats.debugprint", re.compile(rb"\A[^\x00-\x08]*?\[(id |@)\w+\]").match),
     "onnx": Reader("eqsat.formats.onnx", lambda head: True),
 }
 # The classes of frameworks' own objects, each with the module and the function that make a Graph of one.

@@ -280,13 +280,10 @@ spells(ops.Softmax)(lambda term, x, axis: Spelling("softmax", [x], {"axis": axis
 spells(ops.LogSoftmax)(lambda term, x, axis: Spelling("log_softmax", [x], {"axis": axis}))
 
 
-def _softmax_of_rows(x: Term) -> Term:
-    return idioms.reshaped(ops.Softmax(idioms.flattened(floating(x)), 1), x.shape)
-
-
 @means("SoftmaxActivation", "mode")
-def _softmax_activation(n: Call) -> Term:
-    return ops.Softmax(floating(n.x), n.axis(1)) if n.word("mode", "instance") == "channel" else _softmax_of_rows(n.x)
+def _softmax_activation(n: Call) -> Term | None:
+    """Beyond a matrix, MXNet's kernel and its manual disagree on what an instance is."""
+    return ops.Softmax(floating(n.x), 1) if n.word("mode", "instance") == "channel" or n.x.rank == 2 else None
 
 
 _TRAINING = "grad_scale ignore_label use_ignore normalization out_grad smooth_alpha"
@@ -296,7 +293,7 @@ _TRAINING = "grad_scale ignore_label use_ignore normalization out_grad smooth_al
 def _softmax_output(n: Call) -> Term:
     if n.flag("multi_output") or n.flag("preserve_shape"):
         return ops.Softmax(floating(n[0]), n.axis(1 if n.flag("multi_output") else -1))
-    return _softmax_of_rows(n[0])
+    return idioms.reshaped(ops.Softmax(idioms.flattened(floating(n[0])), 1), n[0].shape)
 
 
 means("LinearRegressionOutput MAERegressionOutput", "grad_scale")(lambda n: ops.Identity(n[0]))

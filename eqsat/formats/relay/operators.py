@@ -251,11 +251,10 @@ means("nn.dense", "units out_dtype")(lambda n: idioms.gemm(_factors(n)[0], n[1],
 
 @means("nn.matmul nn.batch_matmul", "units out_dtype transpose_a transpose_b")
 def _matmul(n: Call) -> Term | None:
-    (a, b), is_batched = _factors(n), n.node.op == "nn.batch_matmul"
-    if not a.rank == b.rank == 2 + is_batched:
+    a, b = _factors(n)
+    if not a.rank == b.rank == (2 if n.node.op == "nn.matmul" else 3):
         return None
-    flip_a, flip_b = n.flag("transpose_a"), n.flag("transpose_b", is_batched)
-    return idioms.last_two_swapped(a, flip_a) @ idioms.last_two_swapped(b, flip_b)
+    return idioms.last_two_swapped(a, n.flag("transpose_a")) @ idioms.last_two_swapped(b, n.flag("transpose_b"))
 
 
 @spells(ops.Gemm)
