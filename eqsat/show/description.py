@@ -48,16 +48,19 @@ def _wrapped(sentences: Iterable[str]) -> list[str]:
     return [line for text in sentences for line in textwrap.wrap(text, WIDTH - MARGIN, **options)]
 
 
-def _listed(items: Iterable[str]) -> str:
+def _listed(items: Iterable[str], last: str = "and") -> str:
     items = list(items)
     items[MOST:] = [f"{len(items) - MOST} more"] if len(items) > MOST + 1 else items[MOST:]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def _title(program: Program, node: Node | None, value: str) -> str:
     if node is None:
         return program.declaration(value, program.graph).code
-    return printable("; ".join([f"node {program.index.numbers[node]}: {node.op}", *program.own_names(node)]))
+    printed = str(node.attrs.get("printed", node.op))
+    printed = printed if len(printed) <= WIDTH - 2 * MARGIN else f"{printed[: WIDTH - 2 * MARGIN]}..."
+    printed += f" [id {node.attrs['id']}]" if "printed" in node.attrs and "id" in node.attrs else ""
+    return printable("; ".join([f"node {program.index.numbers[node]}: {printed}", *program.own_names(node)]))
 
 
 def _formula(program: Program, node: Node) -> list[str]:
@@ -158,9 +161,8 @@ def _is_sized(program: Program, name: str, sources: dict[str, bool]) -> bool:
 def _users(program: Program, value: str) -> str:
     index = program.index
     nodes = [node for node in program.graph.nodes if value in node.reads]
-    users = [
-        f"node {index.numbers[node]} ({', '.join(map(index.label, filter(None, node.outputs)))})" for node in nodes
-    ]
+    made = {index.numbers[node]: ", ".join(map(index.label, filter(None, node.outputs))) for node in nodes}
+    users = [f"node {number}" + f" ({names})" * (names != f"v{number}") for number, names in made.items()]
     return _listed([*["the caller: it is an output"] * (value in program.graph.outputs), *users]) or "nothing"
 
 
@@ -170,5 +172,6 @@ def _overwrites(program: Program, node: Node, value: str) -> str:
     maker = program.index.producers.get(victim)
     origin = "" if maker is None else f", the {'random draw' if program.is_random(maker) else 'result'} of node"
     number = "" if maker is None else f" {program.index.numbers[maker]}"
-    spared = [program.write.value(name) for name in dict.fromkeys(node.inputs) if name and name != victim]
-    return f"{program.write.value(victim)}{origin}{number}, in place" + f"; not {_listed(spared)}" * bool(spared)
+    others = (name for name in dict.fromkeys(node.inputs) if name not in ("", victim, *program.graph.constants))
+    spared = list(map(program.index.label, others))
+    return f"{program.write.value(victim)}{origin}{number}, in place" + f"; not {_listed(spared, 'or')}" * bool(spared)

@@ -48,6 +48,10 @@ def owner(atom: Atom) -> tuple[str, str]:
     return (name, axis) if atom.name.startswith("?") and axis.isdecimal() else ("", "")
 
 
+def _is_one_scalar(term: Term) -> bool:
+    return term.op is ops.Reshape and term.attrs[0] == (1,) and term.args[0].facts.shape == ()
+
+
 class Writer:
     """Writes the formulas and types of one graph."""
 
@@ -92,14 +96,16 @@ class Writer:
         return str(value) if isinstance(value, int | np.number | np.dtype | None) else "..."
 
     def statements(self, term: Term) -> tuple[list[tuple[str, str]], str]:
-        """The term's text, after a name and a text for each part that is repeated or would make it too long."""
+        """The term's text, after a name and a text for each part that is repeated or would make it hard to read."""
         term = self._tidied(term)
         order = list(parts(term))
         uses = Counter(arg for part in order for arg in part.args)
+        # Python reads `a * b @ c` from the left, but few people do.
+        factors = {part.args[0] for part in order if part.op is ops.MatMul and part.args[0].op in (ops.Mul, ops.Div)}
         names: dict[Term, str] = {}
         before = []
         for part in (part for part in order[:-1] if part.args):
-            if len(text := self._text(part, names)) > LONGEST or uses[part] > 1:
+            if len(text := self._text(part, names)) > LONGEST or uses[part] > 1 or part in factors:
                 names[part] = self._fresh.fresh("t")
                 before.append((names[part], text))
         return before, self._text(term, names)
@@ -141,6 +147,8 @@ class Writer:
             return self._contents(*attrs)
         if op is ops.Cast:
             return f"{attrs[0].name}({self._text(args[0], names)})"
+        if op is ops.Concat and all(map(_is_one_scalar, args)) and not any(arg in names for arg in args):
+            return f"[{', '.join(self._text(arg.args[0], names) for arg in args)}]"
         if suffix := self._suffix(term, names):
             return self._text(args[0], names, TIGHTEST) + suffix
         if not attrs or op is ops.Pick:

@@ -9,6 +9,7 @@ from eqsat.graph import Graph, Names, Node
 from eqsat.interface import check_names, value_names
 
 PLAIN = re.compile(r"(%|[^\W\d])[\w.:]*")  # a name that cannot be misread inside a formula
+NUMBER = re.compile(r"\d+(\.\d+)?")  # 5.1 is result 1 of node 5, where that has a statement of its own
 LONGEST = 32  # characters in an inner value's name; beyond that it is an exporter's path
 
 # A node, or whatever a listing calls a node or a value: a name, a number, an operator that occurs once.
@@ -24,7 +25,7 @@ class Index:
     @cached_property
     def numbers(self) -> Mapping[Node, str]:
         """The file's own numbers where it has them, and otherwise each node's place."""
-        own = [node.name for node in self.nodes if node.name.isdecimal()]
+        own = [node.name for node in self.nodes if NUMBER.fullmatch(node.name)]
         if len(set(own)) == len(self.nodes):
             return dict(zip(self.nodes, own))
         return {node: str(place) for place, node in enumerate(self.nodes)}
@@ -70,7 +71,7 @@ class Index:
         return next((result for result in results if result in used), results[0])
 
     def _named(self, place: Place, prefer_nodes: bool) -> Node | str:
-        """Tries the graph's own names, then a listing's aliases and numbers, then the operators."""
+        """Tries the graph's own names, then a listing's aliases and numbers, then operators and printed ids."""
         nodes, values = self.graph.nodes, value_names(self.graph)
         if isinstance(place, Node):
             return self._own(place)
@@ -81,7 +82,7 @@ class Index:
         if not named and (value := next((v for v in values if name == self.label(v)), None)):
             return value
         named = named or [node for node in nodes if name.removeprefix("#") == self.numbers[node]]
-        named = named or [node for node in nodes if node.op == name]
+        named = named or [node for node in nodes if name in (node.op, node.attrs.get("id"))]
         if len(named) > 1:
             some = ", ".join(f"#{self.numbers[node]}" for node in named[:8]) + ", ..." * (len(named) > 8)
             raise EqsatError(f"'{printable(name)}' fits {len(named)} nodes; choose one of {some}")

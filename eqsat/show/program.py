@@ -12,7 +12,8 @@ from eqsat.show.lookup import Index
 from eqsat.show.survey import survey
 
 COMMENT_COLUMN = 64  # at most; a longer statement pushes its own comment along
-NOTES = ("declared", "overwrites", "random")  # attributes in which a reader tells us about a node
+# Attributes in which a reader tells us about a node. "printed" is its operator with all attributes, as the file has it.
+NOTES = ("declared", "id", "overwrites", "printed", "random")
 
 
 class Line(NamedTuple):
@@ -95,6 +96,8 @@ class Program:
 
     def call(self, node: Node) -> str:
         """A node with no meaning, in its format's own words."""
+        if "printed" in node.attrs:
+            return f"{printable(str(node.attrs['printed']))}({', '.join(map(self.write.value, node.inputs))})"
         shown = (item for item in node.attrs.items() if item[0] not in NOTES and item[0] not in node.bodies)
         keywords = (f"{printable(str(key))}={self.write.attribute(value)}" for key, value in shown)
         return f"{printable(node.op)}({', '.join([*map(self.write.value, node.inputs), *keywords])})"

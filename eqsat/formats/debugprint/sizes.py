@@ -1,0 +1,86 @@
+"""Which sizes are equal.
+
+A type here names no size, and an axis broadcasts only if its type says so. Wherever two other axes meet, their sizes
+are therefore equal on every input that the graph accepts. Giving them one name lets the rules see that.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from eqsat import ops
+from eqsat.formats.debugprint.theano import Record
+from eqsat.graph import Dim, Graph, Node, Sym, TensorType
+from eqsat.graph.types import aligned
+from eqsat.ops import Term, Trait
+from eqsat.ops.analysis import analyse
+
+LAZY = ("if{", "IfElse", "LazyIfElse")
+
+
+def with_equal_sizes(graph: Graph) -> Graph:
+    """Of equal sizes, a number stands for all, or else the first."""
+    types = (*graph.inputs.values(), *(type for node in graph.nodes for type in node.source.types))
+    named = dict.fromkeys(dim for type in types for dim in type.shape or () if isinstance(dim, Sym))
+    places: dict[Dim, int] = {dim: place for place, dim in enumerate(named)}
+    leaders: dict[Dim, Dim] = {}
+
+    def find(dim: Dim) -> Dim:
+        while dim in leaders:
+            leaders[dim] = dim = leaders.get(leaders[dim], leaders[dim])
+        return dim
+
+    for group in _equalities(graph):
+        sizes = {find(size) for dim in group for size in _merged(dim) if isinstance(size, int) or size in places}
+        ordered = sorted(sizes, key=lambda size: places.get(size, -1))
+        leaders.update((size, ordered[0]) for size in ordered[1:] if isinstance(size, Sym))
+
+    def settled(type: TensorType) -> TensorType:
+        return type._replace(shape=type.shape and tuple(map(find, type.shape)))
+
+    def retyped(record: Record) -> Record:
+        return record._replace(types=tuple(map(settled, record.types)))
+
+    nodes = tuple(replace(node, source=retyped(node.source)) for node in graph.nodes)
+    return replace(graph, inputs={name: settled(type) for name, type in graph.inputs.items()}, nodes=nodes)
+
+
+def _merged(dim: Dim) -> tuple[Dim, ...]:
+    return dim.atom.args if isinstance(dim, Sym) and dim.atom and dim.atom.kind == "broadcast" else (dim,)
+
+
+def _equalities(graph: Graph) -> Iterator[tuple[Dim, ...]]:
+    analysis = analyse(graph)
+    for node in _always_run(graph):
+        if not node.source.is_guess:
+            for name, stated in zip(node.outputs, node.source.types):
+                yield from zip(analysis.facts[name].shape or (), stated.shape or ())
+        terms = [analysis.meanings[node]] if node in analysis.meanings else []
+        while terms:
+            yield from _meeting(term := terms.pop())
+            terms += term.args
+
+
+def _always_run(graph: Graph) -> Iterator[Node]:
+    """A branch that is not taken demands nothing."""
+    needed = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs[:1] if node.op.startswith(LAZY) else node.inputs)
+            yield node
+
+
+def _meeting(term: Term) -> Iterator[tuple[Dim, ...]]:
+    shapes = [arg.shape for arg in term.args]
+    if term.op is ops.MatMul:
+        a, b = shapes
+        yield a[-1], b[-2 if b[1:] else 0]
+        shapes = [a[:-2], b[:-2]]
+    elif term.op is ops.Concat:
+        yield from (sizes for axis, sizes in enumerate(zip(*shapes)) if axis != term.attrs[0])
+    elif term.op is ops.Expand:
+        shapes.append(term.attrs[0])
+    elif term.op is ops.GatherElements:
+        yield shapes[0][0], shapes[1][0]
+    if Trait.ELEMENTWISE in term.op.traits or term.op in (ops.MatMul, ops.Expand):
+        for sizes in zip(*(aligned(shape, max(map(len, shapes))) for shape in shapes)):
+            yield tuple(size for size in sizes if size != 1)
