@@ -36,7 +36,21 @@ from eqsat.extract.serialized import extract_file
 MEMORY, CPU_SECONDS, WALL_SECONDS = 4 << 30, 20, 1800  # for one file
 VARIETY = 40  # sound files of each kind
 KINDS = ("onnx", "relay", "mxnet", "params", "nntxt", "nnp", "debugprint", "safetensors", "egraph")
-NUMBERS = ["0", "1", "-1", "2", "-2", "3", "33", "65536", "2147483648", "-9223372036854775808", "9" * 30, "1e999", "0.5"]
+NUMBERS = [
+    "0",
+    "1",
+    "-1",
+    "2",
+    "-2",
+    "3",
+    "33",
+    "65536",
+    "2147483648",
+    "-9223372036854775808",
+    "9" * 30,
+    "1e999",
+    "0.5",
+]
 WORDS = ["nan", "None", "null", "true", '""', "[]", "{}", "()", "\\ud800", "é", "\x1b[0m", "(" * 3000, "{" * 3000]
 TOKEN = re.compile(rb"\d+|[\w.]+|\S")
 BRANCHES = """<ir_version: 8, opset_import: ["" : 17]> g (float[n,2] x, bool c) => (float[n,2] y, float[m] z)
@@ -186,7 +200,11 @@ def trial(seed, folder):
             warnings.simplefilter("error", RuntimeWarning)
             use(kind, folder, folder / name, rng)
     except eqsat.EqsatError as error:
-        if str(error).startswith(str(folder)) and str(error).isprintable() and type(error) is not eqsat.VerificationError:
+        if (
+            str(error).startswith(str(folder))
+            and str(error).isprintable()
+            and type(error) is not eqsat.VerificationError
+        ):
             return kind, "refused", ""
         return kind, "failed", f"{type(error).__name__}: {str(error)[:400]!r}"
     except Exception:
@@ -238,7 +256,7 @@ def main():
             outcomes.append((kind, status))
             if problem:
                 print(f"===== file {seed} ({kind}): {problem}", flush=True)
-            if len(outcomes) % 2000 == 0:
+            if len(outcomes) % 500 == 0:
                 print(f"{len(outcomes):,} files so far", flush=True)
 
     with ThreadPoolExecutor(arguments.jobs) as pool:

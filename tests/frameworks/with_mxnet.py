@@ -14,15 +14,30 @@ def cases(x, m, t, ids):
     positive, row = S.abs(m) + 0.5, S.slice_axis(m, axis=0, begin=1, end=2)
     for kind in ("relu", "sigmoid", "tanh", "softrelu", "softsign"):
         yield S.Activation(m, act_type=kind)
-    for name in "relu sigmoid tanh softsign negative exp erf sin cos arctan floor ceil square hard_sigmoid".split():
+    for name in [
+        "relu",
+        "sigmoid",
+        "tanh",
+        "softsign",
+        "negative",
+        "exp",
+        "erf",
+        "sin",
+        "cos",
+        "arctan",
+        "floor",
+        "ceil",
+        "square",
+        "hard_sigmoid",
+    ]:
         yield getattr(S, name)(m)
-    for name in "log sqrt rsqrt reciprocal identity BlockGrad zeros_like ones_like Dropout".split():
+    for name in ["log", "sqrt", "rsqrt", "reciprocal", "identity", "BlockGrad", "zeros_like", "ones_like", "Dropout"]:
         yield getattr(S, name)(positive)
     for kind in ("leaky", "elu", "gelu", "prelu"):
         yield S.LeakyReLU(t, act_type=kind)
     yield from (2 - m, m - 2, m / 3, 3 / positive, positive**1.5, S.maximum(m, 0.1), S.minimum(m, 0.1))
     yield from (m - positive, m * positive, m / positive, positive**m, S.maximum(m, -m), S.add_n(m, m, positive))
-    for name in "add sub mul div maximum minimum".split():
+    for name in ["add", "sub", "mul", "div", "maximum", "minimum"]:
         yield getattr(S, f"broadcast_{name}")(t, row)
     yield from (S.clip(m, -0.5, 0.7), S.Cast(S.Cast(m * 3, dtype="int32"), dtype="float32"), m + S.full((3, 4), 2.5))
     yield from (S.Reshape(x, shape=shape) for shape in [(0, -1), (-3, -2), (0, -4, 2, -1, -3), (-1, 0, 3)])
@@ -33,7 +48,7 @@ def cases(x, m, t, ids):
         yield S.pad(S.slice_axis(x, axis=1, begin=0, end=1), mode, (0, 0, 0, 0, 1, 2, 0, 1), constant_value=1.5)
     yield S.UpSampling(S.Reshape(m, shape=(1, 2, 3, 2)), scale=2, sample_type="nearest")
     yield from (S.Embedding(ids, input_dim=4, output_dim=2), S.take(m, ids, axis=1))
-    for name in "sum prod mean max min".split():
+    for name in ["sum", "prod", "mean", "max", "min"]:
         yield getattr(S, name)(t, axis=1)
     yield from (S.sum(t), S.mean(t, axis=(0,), exclude=True, keepdims=True), S.mean(x, axis=(2, 3), keepdims=True))
     yield from (S.softmax(t), S.log_softmax(t, axis=1), S.SoftmaxActivation(m), S.SoftmaxActivation(t, mode="channel"))

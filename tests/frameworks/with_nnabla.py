@@ -24,18 +24,37 @@ def normalized(x, function=F.batch_normalization, **options):
 
 def cases(x, m, t, ids):
     positive, row = F.abs(m) + 0.5, m[1:2]
-    for name in "relu sigmoid tanh softsign swish gelu exp erf sin cos atan floor ceil identity".split():
+    for name in [
+        "relu",
+        "sigmoid",
+        "tanh",
+        "softsign",
+        "swish",
+        "gelu",
+        "exp",
+        "erf",
+        "sin",
+        "cos",
+        "atan",
+        "floor",
+        "ceil",
+        "identity",
+    ]:
         yield getattr(F, name)(m)
-    for name in "leaky_relu elu softplus hard_sigmoid relu6 hard_tanh softmax log_softmax".split():
+    for name in ["leaky_relu", "elu", "softplus", "hard_sigmoid", "relu6", "hard_tanh", "softmax", "log_softmax"]:
         yield getattr(F, name)(m * 4)
     yield from (F.log(positive), F.prelu(t, weight(3)), F.prelu(t, weight()), F.add_n(m, m, positive), F.mul_n(m, m, m))
     yield from (2 - m, -m, 3 / positive, positive**1.5, 2**m, F.maximum_scalar(m, 0), F.minimum_scalar(m, 0.1))
     yield from (m + row, m - row, m * row, m / positive, positive**m, F.maximum2(m, row), F.minimum2(m, row))
     yield from (m + F.constant(2.5, (3, 4)), F.broadcast(row, (5, 4)), F.reshape(x, (2, -1)), F.reshape(m, (2, 6)))
     yield from (F.transpose(t, (2, 0, 1)), F.concatenate(t, -t, axis=0), F.stack(m, -m, axis=1), F.tile(m, (2, 1, 2)))
-    yield from (F.embed(ids, weight(4, 2)), F.unpooling(t, (2,)), F.slice(x, (0, 1, -4, 0), (1, 4, 7, -1), (1, 2, 1, 3)))
+    yield from (
+        F.embed(ids, weight(4, 2)),
+        F.unpooling(t, (2,)),
+        F.slice(x, (0, 1, -4, 0), (1, 4, 7, -1), (1, 2, 1, 3)),
+    )
     yield from (F.pad(t, (1, 2, 0, 1), mode, 1.5) for mode in ("constant", "reflect", "repeat"))
-    for name in "sum prod mean max min".split():
+    for name in ["sum", "prod", "mean", "max", "min"]:
         yield getattr(F, name)(t, axis=1)
     yield from (F.sum(t), F.mean(t, (0, 2), keepdims=True), F.global_average_pooling(x), F.softmax(t, 0))
     yield from (normalized(t), normalized(m, eps=0.1), normalized(t, F.fused_batch_normalization, z=-t))

@@ -23,14 +23,32 @@ def normalized(x, count, **options):
 def cases(x, m, t, ids):
     half, nn = R.const(0.5), R.nn
     positive, row, whole = R.abs(m) + half, R.strided_slice(m, [1], [2]), R.cast(ids, "int32")
-    for name in "negative sign exp erf sin cos tanh sigmoid atan floor ceil copy zeros_like ones_like".split():
+    for name in [
+        "negative",
+        "sign",
+        "exp",
+        "erf",
+        "sin",
+        "cos",
+        "tanh",
+        "sigmoid",
+        "atan",
+        "floor",
+        "ceil",
+        "copy",
+        "zeros_like",
+        "ones_like",
+    ]:
         yield getattr(R, name)(m)
     yield from (R.log(positive), R.sqrt(positive), R.rsqrt(positive), R.power(positive, m), R.clip(m, -0.5, 0.7))
-    for name in "add subtract multiply divide maximum minimum".split():
+    for name in ["add", "subtract", "multiply", "divide", "maximum", "minimum"]:
         yield getattr(R, name)(t, row)
-    for name in "equal not_equal less less_equal greater greater_equal".split():
+    for name in ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]:
         yield R.where(getattr(R, name)(m, row), m, half)
-    yield from (R.cast_like(R.logical_xor(m < row, R.logical_not(m < half)), m), R.divide(whole - R.const(3), R.const(2)))
+    yield from (
+        R.cast_like(R.logical_xor(m < row, R.logical_not(m < half)), m),
+        R.divide(whole - R.const(3), R.const(2)),
+    )
     yield from (nn.relu(m), nn.leaky_relu(m, 0.1), nn.prelu(t, weight(3)), nn.dropout(m), R.full_like(m, R.const(2)))
     yield from (m + R.full(R.const(2.0), (3, 1), "float32"), m * R.ones((4,), "float32"), R.broadcast_to(row, (5, 4)))
     yield from (R.reshape(x, shape) for shape in [(0, -1), (-3, -2), (0, -4, 2, -1, -3), (-1, 0, 3)])
@@ -39,11 +57,14 @@ def cases(x, m, t, ids):
     yield from (R.strided_slice(x, [-4, 1], [99, 4], [1, 2], axes=[3, 1]), R.take(m, whole, axis=1))
     yield from (nn.pad(t, ((0, 0), (1, 2), (0, 1)), 1.5, mode) for mode in ("constant", "edge", "reflect"))
     yield nn.upsampling(R.reshape(m, (1, 2, 3, 2)), 2, 3)
-    for name in "sum prod mean max min".split():
+    for name in ["sum", "prod", "mean", "max", "min"]:
         yield getattr(R, name)(t, axis=1)
     yield from (R.sum(t), R.mean(t, [0], True, True), nn.softmax(t, 1), nn.log_softmax(m))
     yield from (normalized(t, 3), normalized(t, 4, axis=2, scale=False), nn.layer_norm(t, weight(4), weight(4)))
-    yield from (normalized(nn.bias_add(nn.dense(m, weight(3, 4)), weight(3)), 3), nn.matmul(m, positive, transpose_b=True))
+    yield from (
+        normalized(nn.bias_add(nn.dense(m, weight(3, 4)), weight(3)), 3),
+        nn.matmul(m, positive, transpose_b=True),
+    )
     yield from (nn.batch_matmul(t, R.exp(t)), nn.batch_matmul(t, R.exp(t), transpose_a=True, transpose_b=False))
     yield normalized(nn.conv2d(x, weight(2, 4, 3, 2), (2, 2), (1, 0, 2, 1), channels=2, kernel_size=(3, 2)), 2)
     yield from (nn.conv2d(x, weight(2, 2, 3, 3), dilation=(2, 1), groups=2), nn.conv1d(t, weight(2, 3, 2), padding=1))

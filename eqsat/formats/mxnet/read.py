@@ -178,7 +178,6 @@ class _Reader:
 
     def constants(self, stored: dict[str, Constant]) -> dict[str, Constant]:
         keys = {name: key for name in self.variables for key in (name, f"aux:{name}", f"arg:{name}") if key in stored}
-        self.symbol.states = {name for name, key in keys.items() if key == f"aux:{name}"}
         self.symbol.prefixed = all(key != name for name, key in keys.items())
         return {name: stored[key] for name, key in keys.items()}
 

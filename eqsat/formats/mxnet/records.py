@@ -35,7 +35,6 @@ class Symbol:
     rest: dict[str, Any] = field(default_factory=lambda: {"attrs": {"mxnet_version": ["int", 10200]}})
     variables: dict[str, Strings] = field(default_factory=dict)
     inputs: Mapping[str, TensorType] = field(default_factory=dict)  # as they were read
-    states: set[str] = field(default_factory=set)  # the weights that were stored as auxiliary
     prefixed: bool = True  # whether the stored names begin with "arg:" and "aux:"
     remarks: list[str] = field(default_factory=list)
 

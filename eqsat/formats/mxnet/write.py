@@ -79,8 +79,7 @@ class _Writer:
 
     def arrays(self) -> dict[str, Constant]:
         def key(name: str) -> str:
-            is_state = self.versions[name] or name in self.symbol.states
-            return f"{'aux' if is_state else 'arg'}:{name}" if self.symbol.prefixed else name
+            return f"{'aux' if self.versions[name] else 'arg'}:{name}" if self.symbol.prefixed else name
 
         return {key(name): self.graph.constants[name] for name in self.places if name in self.graph.constants}
 

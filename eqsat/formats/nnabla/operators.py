@@ -221,7 +221,7 @@ def _spell_batch_norm(
 ) -> Spelling:
     shape = (1, *scale.shape, *(1,) * (x.rank - 2))
     laid = [ops.Const(ops.Reshape(vector, shape).value) for vector in (shift, scale, mean, variance)]
-    return Spelling("BatchNormalization", [x, *laid], {"axes": (1,), "decay_rate": 0.9, "eps": single(eps)})
+    return Spelling("BatchNormalization", [x, *laid], {"axes": 1, "decay_rate": 0.9, "eps": single(eps)})
 
 
 @means("LayerNormalization", "batch_axis eps no_scale no_bias")

@@ -67,8 +67,13 @@ def _graph(texts: list[Text], stored: dict[str, Parameter], project: Project) ->
             inputs[name], defaults[name] = TensorType(value.dtype, value.shape), value
         else:
             constants[name] = value
-    # What the caller feeds comes first.
-    inputs = dict(sorted(inputs.items(), key=lambda item: item[0] in missing or item[0] in defaults))
+    # What the caller feeds comes first, in the executor's order.
+    fed = (entry for user in _users(root, network, "executor")[:1] for entry in user.each("data_variable", Message))
+    first = [
+        *(entry.one("variable_name", str) for entry in fed),
+        *(n for n in inputs if n not in missing and n not in defaults),
+    ]
+    inputs = {name: inputs[name] for name in first if name in inputs} | inputs
     return Graph(NNabla(), inputs, project.outputs, nodes, constants, defaults, missing, source=project)
 
 

@@ -97,10 +97,10 @@ class _Writer:
         """With entries for the inputs, outputs and parameters that there are now."""
 
         def entries(key: str, names: Iterable[str], new: Iterable[str]) -> list[Message]:
-            had, wanted = {e.one("variable_name", str): e for e in old.each(key, Message)}, set(names)
+            had = {entry.one("variable_name", str): entry for entry in old.each(key, Message)}
             labels = ("variable_name",) if key == "parameter_variable" else ("variable_name", "data_name")
-            added = (Message.of(**dict.fromkeys(labels, name)) for name in new if name not in had)
-            return [*(entry for name, entry in had.items() if name in wanted), *added]
+            known = {name: Message.of(**dict.fromkeys(labels, name)) for name in new} | had
+            return [known[name] for name in names if name in known]
 
         project, outputs = self.project, self.graph.outputs
         made = {name for function in project.network.each("function", Message) for name in function.each("output", str)}

@@ -145,7 +145,8 @@ def _slice(n: Call) -> Term | None:
 
 @spells(ops.Slice)
 def _spell_slice(term: Term, x: Term, windows: Any) -> Spelling:
-    return Spelling("strided_slice", [x], dict(zip(("begin", "end", "strides"), idioms.slice_bounds(term, windows))))
+    begin, end, strides = idioms.slice_bounds(term, windows)
+    return Spelling("strided_slice", [x], {"begin": begin, "end": end, "strides": strides, "axes": None})
 
 
 @means("take", "axis batch_dims mode")
