@@ -34,6 +34,7 @@ class Result:
     _outcome: Outcome = field(repr=False)
     _plan: Plan = field(repr=False)
     _rounds: Rounds = field(repr=False)
+    _by_passes: bool = field(repr=False)
 
     @cached_property
     def model(self) -> Any:
@@ -49,7 +50,7 @@ class Result:
         """The e-graph that the result came from, with the figures of its rounds."""
         from eqsat.stages import EGraph
 
-        return EGraph(self._outcome.market, self._plan, self._rounds, self._outcome.choice)
+        return EGraph(self._outcome.market, self._plan, self._rounds, self._outcome.choice, self._by_passes)
 
     def explain(self, value: str | None = None) -> Explanation:
         """The rules that lead from a value's expression in the input to that in the result; by default, for all."""
@@ -79,7 +80,8 @@ def result_of(
 ) -> Result:
     """`bounded` says that an extractor has made the choice, and so has given a lower bound."""
     report = _report(before, outcome, plan, len(rounds.rounds), seconds)
-    return Result(outcome.graph, report if bounded else replace(report, lower_bound=None), outcome, plan, rounds)
+    report = report if bounded else replace(report, lower_bound=None)
+    return Result(outcome.graph, report, outcome, plan, rounds, not bounded)
 
 
 def checked(

@@ -9,7 +9,7 @@ from eqsat.engine.choose import Choice, choose
 from eqsat.engine.offers import Market
 from eqsat.engine.saturate import Round
 from eqsat.errors import EqsatError
-from eqsat.extract import greedy
+from eqsat.extract import EXTRACTORS
 from eqsat.table import Table
 
 
@@ -25,7 +25,7 @@ class Rounds:
         def observe(round: Round) -> None:
             nonlocal best
             try:
-                best = choose(market, best, greedy)
+                best = choose(market, best, EXTRACTORS["default"])
                 self.costs[len(self.rounds)] = best.cost
             except EqsatError:
                 pass  # another format may need more rounds before it can write anything

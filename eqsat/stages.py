@@ -57,8 +57,11 @@ def lower(
 class EGraph:
     """Every form found so far of every value of a model. `eqsat.lower` makes one, and a result keeps its own."""
 
-    def __init__(self, market: Market, plan: Plan, rounds: Rounds, choice: Choice | None = None) -> None:
+    def __init__(
+        self, market: Market, plan: Plan, rounds: Rounds, choice: Choice | None = None, by_passes: bool = False
+    ) -> None:
         self._market, self._plan, self._rounds, self._choice = market, plan, rounds, choice
+        self._by_passes = by_passes
         self._runs: list[tuple[list[Rule], Budget]] = []
         self._stop, self._seconds = "not saturated", 0.0
 
@@ -72,7 +75,7 @@ class EGraph:
     def _best(self) -> Choice | None:
         return self._choice or as_read(self._market)
 
-    def saturate(self, rules: Rules = None, budget: Budget | None = None, *, trace: bool = True) -> EGraph:
+    def saturate(self, rules: Rules = None, budget: Budget | None = None, *, trace: bool = False) -> EGraph:
         """Grows this e-graph by all these rules at once, by default the library's, and returns it.
 
         `trace` notes the best cost after each round, which takes an extraction each time.
@@ -143,7 +146,7 @@ class EGraph:
         if isinstance(rule, str):
             known = {each.name: each for each in (*selected_rules(None), *self._plan.rules)}
             rule = RuleSet(known.values())[rule]
-        return why_not(self._record(), rule, value, self._plan.rules)
+        return why_not(self._record(), rule, value, self._plan.rules, self._by_passes)
 
     def draw(self, around: str | None = None, limit: int | None = None) -> Picture:
         """Up to `limit` classes: that of the value `around`, or of the outputs, and those that it is made from."""

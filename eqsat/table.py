@@ -42,6 +42,10 @@ class Table:
         check_names([column] if self.rows else [], self.columns, "column")
         return [row.get(column) for row in self.rows]
 
+    def select(self, *columns: str) -> Table:
+        """Just these columns, in this order."""
+        return Table([dict(zip(columns, values)) for values in zip(*map(self.__getitem__, columns))], self._axes)
+
     def _cells(self) -> tuple[list[list[str]], list[bool]]:
         """The text of the columns that hold anything, heading first, and whether each holds numbers."""
         columns = {name: self[name] for name in self.columns if set(self[name]) - {None, ""}}
@@ -134,7 +138,8 @@ def html_table(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
         styles = (f'style="text-align:{"right" if flush else "left"}"' for flush in right)
         return f"<tr>{''.join(f'<{tag} {s}>{html.escape(cell)}</{tag}>' for s, cell in zip(styles, cells))}</tr>"
 
-    return f"<table>{''.join(line('td' if i else 'th', cells) for i, cells in enumerate(rows))}</table>"
+    lines = "".join(line("td" if index else "th", cells) for index, cells in enumerate(rows))
+    return f'<table class="tex2jax_ignore mathjax_ignore">{lines}</table>'  # or dollar signs would start a formula
 
 
 def _shown(value: Any) -> str:

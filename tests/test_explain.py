@@ -180,6 +180,12 @@ def test_why_not_names_a_guard_and_an_attribute():
     assert "needs the axis 0, and Softmax(x, 1) has 1" in result.why_not(fixed).reasons["q"]
 
 
+def test_why_not_quotes_a_guard_that_has_no_name():
+    (a,) = variables("a")
+    guarded = rule("guarded", Relu(a), a, when=[lambda a: a.rank == 2, lambda a: a.shape[0] > 5, lambda a: False])
+    assert "the guard `a.shape[0] > 5` fails" in eqsat.optimize(Relu(x)).why_not(guarded).reasons["y"]
+
+
 def test_why_not_without_a_value_finds_a_variable_that_differs():
     assert "both x and z" in eqsat.optimize(x - z).why_not("sub-self").reasons["y"]
 
@@ -189,6 +195,11 @@ def test_why_not_of_rules_that_fired_or_did_not_run():
     diagnosis = eqsat.optimize(x - x + z, exact=True).why_not("sub-self")
     assert [*diagnosis.reasons.values(), diagnosis.note] == ["it would apply", "it was not among the rules that ran"]
     assert "the target has no Attention" in eqsat.optimize(Softmax(x, 1)).why_not("attention").note
+
+
+def test_why_not_of_greedy_passes():
+    diagnosis = eqsat.optimize(transposed_product(), strategy="greedy").why_not("transpose-before-product", "y")
+    assert "that step alone does not pay" in diagnosis.reasons["y"]
 
 
 def test_values_in_branches_are_explained():

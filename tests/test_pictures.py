@@ -120,6 +120,7 @@ def test_the_forms_of_a_table(tmp_path):
     table = Table([{"name": "a|<b>_c_d", "cost": 0.99512, "empty": None}, {"name": "e\x1b", "cost": float("inf")}])
     assert repr(table).splitlines() == ["name        cost", "a|<b>_c_d  0.995", "e\\x1b        inf"]
     assert table.to_markdown().splitlines()[:3] == ["| name | cost |", "| --- | ---: |", r"| a\|\<b\>\_c_d | 0.995 |"]
+    assert table.select("cost", "name").rows[0] == {"cost": 0.99512, "name": "a|<b>_c_d"}
     table.save(tmp_path / "t.json")
     assert [row["cost"] for row in json.loads((tmp_path / "t.json").read_text())["rows"]] == [0.99512, None]
     with pytest.raises(EqsatError, match="no column is named 'cots'; the nearest: cost"):

@@ -34,12 +34,12 @@ def test_a_weight_that_would_overflow_is_not_folded():
 
 
 def test_the_figures_of_rounds():
-    bert = demo.tiny_bert(layers=1)
+    bert = demo.tiny_bert(layers=1, width=16, heads=2)
     result = eqsat.optimize(bert, trace=True, verify=False)
     rounds, by_rule = result.egraph.rounds, result.egraph.rounds_by_rule
     assert rounds["round"] == list(range(1, result.report.rounds + 1))
     assert rounds["best_cost"] == sorted(rounds["best_cost"], reverse=True)
-    assert result.report.cost_before > rounds["best_cost"][-1]
+    assert rounds["best_cost"][-1] == pytest.approx(result.report.cost_after, rel=0.01)
     assert all(0 < row["classes"] <= row["enodes"] for row in rounds)
     assert sum(rounds["matches"]) == sum(by_rule["matches"]) and set(result.report.rules) <= set(by_rule["rule"])
     assert result.model == eqsat.optimize(bert, verify=False).model
@@ -69,8 +69,8 @@ def test_networkx():
 
 
 def test_a_class_without_a_name_goes_by_its_number():
-    result = eqsat.optimize(transposed_product())
-    place = re.search(r"%\d+", result.egraph.draw().svg)[0]
+    result = eqsat.optimize((tensor("x", [3]) + 1) * 2 + 3)
+    place = re.search(r"%\d+", result.egraph.draw(limit=99).svg)[0]
     assert place in result.egraph.draw(place).svg
     with pytest.raises(EqsatError, match="no value of the input"):
         result.explain(place)

@@ -30,7 +30,7 @@ def own_sweep(executor):
     def Cube(a):
         return np.power(a, 3)
 
-    cube = rule("cube", a * a * a, Cube(a), when=lambda a: a.rank == 2)
+    cube = rule("my-cube", a * a * a, Cube(a), when=lambda a: a.rank == 2)
     over = {"rules": {"library": LIBRARY, "with cube": LIBRARY + cube}}
     return eqsat.sweep({"cubed": x * x * x, "given": Cube(x) * 1}, over, executor=executor, cost=lambda node: 10)
 

@@ -11,9 +11,10 @@ PATIENCE = 60  # seconds
 
 
 def source(diagram: Diagram) -> str:
+    gap = 0.55 if any(group.label for group in diagram.groups) else 0.3  # frames take part of it
     lines = [
         "digraph {",
-        f'graph [compound=true, ranksep=0.3, nodesep=0.2, fontname="{FONT}", fontsize=10, fontcolor="{FAINT}"]',
+        f'graph [compound=true, ranksep={gap}, nodesep=0.2, fontname="{FONT}", fontsize=10, fontcolor="{FAINT}"]',
         f'node [shape=box, height=0.3, margin="0.1,0.05", fontname="{FONT}", fontsize=11, fontcolor="{INK}"]',
         f'edge [color="{GROUP}", arrowsize=0.6]',
     ]

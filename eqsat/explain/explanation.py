@@ -17,7 +17,8 @@ from eqsat.ops.op import Ref
 from eqsat.table import html_table
 
 LEVEL = 1e-6
-MAX_NAME, MAX_LINE, MAX_PARTS = 16, 84, 80  # characters, characters, subterms
+MAX_NAME, MAX_LINE, MAX_WHOLE = 16, 90, 130  # characters
+MAX_PARTS = 80  # subterms in one expression
 LEGEND = "! did not lower the expression's cost. Passes that must gain at every step stop there."
 
 
@@ -80,7 +81,7 @@ class Explanation:
 
 def _wrapped(head: str, term: str) -> str:
     glued = re.sub(r"\[[^][]*\]", lambda shape: shape[0].replace(" ", "\0"), term)
-    lines = textwrap.wrap(glued, MAX_LINE + 2, break_long_words=False, break_on_hyphens=False)
+    lines = textwrap.wrap(glued, MAX_LINE, break_on_hyphens=False)
     return head + f"\n{' ' * (len(head) + 4)}".join(lines).replace("\0", " ")
 
 
@@ -90,7 +91,7 @@ def _rows(chain: Chain) -> Iterator[tuple[str, str, str, str]]:
     yield "", "", "", f"  {_text(chain.steps[0].before, long_names)}"
     for step in chain.steps:
         change = "" if step.change is None else "0" if abs(step.change) <= LEVEL else f"{step.change:+.3g}"
-        is_short = len(_text(step.after, dict(long_names))) <= MAX_LINE
+        is_short = len(_text(step.after, dict(long_names))) <= MAX_WHOLE
         term = f"= {_text(step.after, long_names)}" if is_short else f"  in it, {_rewrite(step, long_names)}"
         yield "!" * step.stalls, step.rule + " (reversed)" * step.backwards, change, term
     if not is_short:

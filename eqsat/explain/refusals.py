@@ -13,6 +13,7 @@ from eqsat.engine.saturate import bindings_of, equalities_of, together
 from eqsat.engine.walk import Partial, furthest, matches_at, variants
 from eqsat.errors import brief, printable
 from eqsat.explain.record import Record
+from eqsat.explain.source import described
 from eqsat.graph import Mismatch
 from eqsat.ops import Op, Term
 from eqsat.ops.op import Unfaithful
@@ -43,8 +44,8 @@ class _Finding(NamedTuple):
     reason: str
 
 
-def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule]) -> Diagnosis:
-    inquiry = _Inquiry(record, rule, rule in used)
+def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule], by_passes: bool) -> Diagnosis:
+    inquiry = _Inquiry(record, rule, rule in used, by_passes)
     note = "" if rule in used else "it was not among the rules that ran"
     if rule.needs and not record.market.target.has(rule.needs):
         note = f"it did not run, because the target has no {rule.needs}; a higher opset may"
@@ -52,7 +53,7 @@ def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule
         start = record.node(value)
         finding = inquiry.at(start) or inquiry.wrong_root(start)
         return Diagnosis(rule, finding.distance[0] == FIRED, {printable(value): finding.reason}, note)
-    findings = {leader: finding for leader in list(record.members) if (finding := inquiry.at(leader))}
+    findings = {leader: found for leader in list(record.members) if (found := inquiry.at(leader))}
     nearest = sorted(findings, key=lambda leader: (findings[leader].distance, not record.class_names(leader)))
     reasons = {inquiry.place(leader): findings[leader].reason for leader in nearest[:MAX_PLACES]}
     note = note or ("" if findings else "no value has the operator that the pattern starts with")
@@ -60,8 +61,9 @@ def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule
 
 
 class _Inquiry:
-    def __init__(self, record: Record, rule: Rule, was_used: bool) -> None:
+    def __init__(self, record: Record, rule: Rule, was_used: bool, by_passes: bool) -> None:
         self.record, self.egraph, self.rule, self.was_used = record, record.egraph, rule, was_used
+        self.by_passes = by_passes
         arities: dict[Op, set[int]] = defaultdict(set)
         for op, _, operands in self.egraph.nodes:
             arities[op].add(len(operands))
@@ -121,8 +123,8 @@ class _Inquiry:
             return _Finding((ATTRIBUTE, 0), self.attribute(pattern, partial))
         if self.rule.shared:
             bindings = together(self.rule, self.siblings(bindings))
-        if reason := self.refusal(bindings):
-            return _Finding((REFUSED, 0), reason)
+        if refusal := self.refusal(bindings):
+            return _Finding((REFUSED, 0), refusal)
         return _Finding((APPLIES, 0), self.obstacle(partial.codes[0] >> 1, bindings))
 
     def unequal(self, pattern: Flat, partial: Partial) -> str | None:
@@ -168,7 +170,7 @@ class _Inquiry:
 
     def refusal(self, bindings: Bindings) -> str | None:
         try:
-            if reason := self.rule.refusal(bindings):
+            if reason := self.rule.refusal(bindings, described):
                 return f"the pattern matches, but {reason}, with {self.values(bindings)}"
             if not self.rule.equalities(bindings):
                 return f"the pattern matches, but the rule's function gives no result for {self.values(bindings)}"
@@ -201,7 +203,10 @@ class _Inquiry:
         old, new = self.rule.rewrite(bindings)[0]
         if self.record.find(self.egraph.add(old)) == self.record.find(self.egraph.add(new)):
             return f"it applies, but other rules had shown already that this equals {self.record.written(new)}"
+        if self.by_passes:
+            return (
+                f"it gives {self.record.written(new)}, which greedy passes did not take: that step alone does not pay"
+            )
         return (
-            "it would apply now, but not when it ran: these forms were in the e-graph in different stages, "
-            "or a budget ended the search, or greedy passes found that it does not pay"
+            "it would apply now, but these forms were in the e-graph in different stages, or a budget ended the search"
         )

@@ -127,7 +127,7 @@ class Replay:
         return Cell(node, operands=operands[::-1] if swapped else operands, share=cell.share)
 
     def _match(self, cell: Cell, match: Match, bound: dict[int, tuple[int, Cell]]) -> Task:
-        """Rewrites the operands until the pattern fits. `bound` gets a node and a cell for each place below the root."""
+        """Rewrites the operands until the pattern fits. `bound` gets a node and a cell for each place inside it."""
         for index, (site, code) in enumerate(zip(match.pattern.sites, match.codes)):
             part = bound[site.place][1] if index else cell
             yield self._convert(part, code >> 1)

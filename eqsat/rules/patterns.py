@@ -130,7 +130,7 @@ class Site(NamedTuple):
     place: int
     operands: tuple[int, ...]
     term: Term
-    index: int | None
+    repeat: int | None  # under `each`, the number of the operand
 
 
 class Flat(NamedTuple):
@@ -201,7 +201,7 @@ def bind(flat: Flat, heads: Sequence[Head], values: Callable[[int], Term]) -> di
     bound: dict[Slot, Any] = {}
 
     def first(name: str, site: Site, value: Any) -> Any:
-        return bound.setdefault((name, None if name in flat.same else site.index), value)
+        return bound.setdefault((name, None if name in flat.same else site.repeat), value)
 
     for site, head in zip(flat.sites, heads):
         if site.selector.kind:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ class Rule:
         result = self.result.description if isinstance(self.result, Function) else str(self.result)
         return f"{self.patterns[0]} -> {self.says or result}"
 
-    def refusal(self, bindings: Bindings) -> str | None:
+    def refusal(self, bindings: Bindings, name: Callable[[Function], str] = attrgetter("description")) -> str | None:
         """Why the rule does not apply to a match of its pattern, if it does not."""
         roots = bindings["root"] if self.shared else (bindings["root"],)
         if self.dtypes is not None and roots[0].dtype not in self.dtypes:
@@ -97,7 +98,7 @@ class Rule:
             return "a value's rank or element type is unknown"
         for guard in self.guards:
             if not guard(bindings):
-                return f"the guard {guard.description} fails"
+                return f"the guard {name(guard)} fails"
         return None
 
     def equalities(self, bindings: Bindings) -> list[Equality]:
@@ -180,7 +181,7 @@ def rule(
 ) -> Rule:
     """States that whatever matches `pattern` equals `result`. docs/writing-rules.md explains each argument."""
     patterns = (pattern,) if isinstance(pattern, Term) else tuple(pattern) if isinstance(pattern, Sequence) else ()
-    tests = list(when) if isinstance(when, list | tuple) else [when]
+    tests: list[Any] = list(when) if isinstance(when, list | tuple) else [when]
     requirements = {
         "the first argument must be the rule's name": isinstance(name, str) and name,
         "the pattern must be a term, such as x + zeros": patterns and all(isinstance(p, Term) for p in patterns),
