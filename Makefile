@@ -23,7 +23,7 @@ standard: $(VENV)/.test
 	EQSAT_ALL_NODE_TESTS=1 $(BIN)/python -m pytest -q -n $(JOBS) tests/test_standard.py
 
 fuzz-graphs: $(VENV)/.test
-	$(BIN)/python tests/random_graphs.py --count 20000 --jobs $(JOBS)
+	$(BIN)/python -m tests.random_graphs --count 20000 --jobs $(JOBS)
 
 fuzz-files: $(VENV)/.test
 	$(BIN)/python tests/mutations.py --count 100000 --jobs $(JOBS)

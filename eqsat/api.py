@@ -87,7 +87,9 @@ def optimize(
             interface.check_names(protect, interface.value_names(original) if protect else (), "value")
             interface.check_names(typical_sizes or (), interface.dim_names(original), "dimension")
             graph, target = retarget(original, to, opset)
-        given = None if feeds is None else read_feeds(feeds, original)
+        # On its way to another format a graph may gain inputs, in place of its random draws.
+        reference = graph if to and graph.format is original.format else original
+        given = None if feeds is None else read_feeds(feeds, reference)
         chosen = ordered(usable(selected_rules(rules, skip, exact, conservative), target), order)
         deadline = None if time_limit is None else started + time_limit
         prices, sizes = _cost_model(cost, profile, target, say), Sizes(graph, typical_sizes)
@@ -102,7 +104,7 @@ def optimize(
         return result
     say("verifying")
     with about(model):
-        return checked(original, result, given, tolerance, exact)
+        return checked(reference, result, given, tolerance, exact)
 
 
 def _search(strategy: str, order: Order, traced: Rounds | None) -> Search:

@@ -26,7 +26,8 @@ from eqsat.ops.format import Format
 from eqsat.ops.op import Unfaithful
 from eqsat.rules import Rule, Stage
 
-MAX_PASSES, WORTH_ANOTHER_PASS = 8, 0.9
+WORTH_ANOTHER_PASS = 0.9  # of the cost before the pass
+FEW = 32  # offers; a larger graph that has outgrown its budget is first cut down greedily
 WHOLE_RECORD = 400  # e-nodes; up to here the last extraction also sees what earlier stages set aside
 INLINE_IF = "inline-known-branch"
 
@@ -116,18 +117,23 @@ def _passes(market: Market, start: Choice | None, plan: Plan, stage: Stage, is_l
     """One stage. Where the budget cuts it short and it has paid well, it goes on from its result."""
     egraph = market.lowered.egraph
     extractor = greedy if stage is Stage.SIMPLIFY and not is_last else plan.extractor
-    for _ in range(MAX_PASSES):
+    while True:
         if start and not start.is_input:
             egraph.focus(node for offer in start.offers for node in offer.parts)
         # Other ways to compute a shape that there is a way for only widen the problem. They are left to the end.
         stop = _saturate(market, plan, stage, market.needs if is_last else market.lacks())
         if is_last and len(egraph.nodes) <= WHOLE_RECORD:
             egraph.focus(range(len(egraph.nodes)))
-        before, start = start, choose(market, start, extractor, plan.seconds_left)
-        if stop in (SATURATED, TIME_LIMIT) or (before and not start.cost < WORTH_ANOTHER_PASS * before.cost):
-            break
-    assert start is not None
-    return start, stop
+        if stop in (SATURATED, TIME_LIMIT):
+            return choose(market, start, extractor, plan.seconds_left), stop
+        enough = WORTH_ANOTHER_PASS * start.cost if start else math.inf
+        if start and len(start.offers) > FEW:
+            start = choose(market, start, greedy, plan.seconds_left)
+            if start.cost < enough:
+                continue
+        start = choose(market, start, extractor, plan.seconds_left)
+        if not start.cost < enough:
+            return start, stop
 
 
 def _saturate(market: Market, plan: Plan, stage: Stage, needs: Callable[[int], Iterable[Term]]) -> str:

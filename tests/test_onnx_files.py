@@ -160,6 +160,13 @@ def test_the_limits(monkeypatch):
         eqsat.load(layers())
 
 
+def test_a_node_with_thousands_of_operands():
+    names = [f"x{i}" for i in range(4000)]
+    inputs = ", ".join(f"float[2] {name}" for name in names)
+    before = model(f"({inputs}) => (float[2] y) {{ m = Max({', '.join(names)}) y = Identity(m) }}")
+    assert operators(eqsat.optimize(before, verify=False)) == {"Max": 1}
+
+
 def test_a_long_chain_needs_no_recursion():
     nodes = [helper.make_node(("Sin", "Neg", "Neg")[i % 3], [f"v{i}"], [f"v{i + 1}"]) for i in range(4500)]
     ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [2])] for name in ("v0", "v4500"))

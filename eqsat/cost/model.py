@@ -43,7 +43,7 @@ class Sizes:
                 if isinstance(dim, Sym) and dim.atom:
                     usual = BATCH if axis == 0 and rank > 1 else PIXELS if _is_image(type) else LENGTH
                     self.named.setdefault(dim.atom.name, usual)
-        self.named.update(given or {})
+        self.named.update({**graph.format.typical_sizes(graph), **(given or {})})
         self._shapes: dict[Shape | None, tuple[int, ...]] = {None: (LENGTH,)}
 
     def of(self, shape: Shape | None) -> tuple[int, ...]:

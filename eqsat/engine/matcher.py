@@ -22,8 +22,9 @@ from eqsat.ops import Op, Term, Trait
 from eqsat.rules import Rule
 from eqsat.rules.patterns import Flat, Selector, flatten, repeated_in
 
-# How many operands an `each` stands for at most: around an operator, and around a bare variable.
-MAX_EACH, MAX_EACH_VARIABLE = 8, 64
+MAX_EACH = 8  # operands that an `each` around an operator stands for
+# egglog's time grows with the square of a row's length, so it is not told of wider nodes.
+MAX_ARITY = 64
 
 # No table's name ends in a digit: egglog numbers its own variables after them, and T1 + 17 would be T11 + 7.
 PRELUDE = (
@@ -32,6 +33,7 @@ PRELUDE = (
     "(relation same (i64 i64))",
     "(relation retired (i64))",
     "(relation twin (i64 i64))",
+    "(relation active (i64))",
     *(f"(ruleset {name})" for name in ("load", "compare", "retire", "search", "clear")),
     "(rule ((same a b)) ((union (V a) (V b))) :ruleset load)",
     "(rule ((twin a b)) ((delete (twin a b))) :ruleset clear)",
@@ -64,7 +66,8 @@ class Matcher:
     def __init__(self, egraph: EGraph, rules: Sequence[Rule], folder: Path) -> None:
         self._egraph, self._folder = egraph, folder
         self._egglog = _bindings().EGraph()
-        self._rules = rules
+        self.rules = rules
+        self.benched: set[Rule] = set()
         self._heads: dict[Any, int] = {}
         self._declared: set[str] = set()
         self._rows: dict[str, list[str]] = defaultdict(list)
@@ -76,6 +79,7 @@ class Matcher:
         self._widths: set[int] = set()
         self._repeating: list[tuple[int, Term, Term]] = []
         self._run(*PRELUDE)
+        self._rows["active"] = list(map(str, range(len(rules))))
         for number, rule in enumerate(rules):
             for pattern in rule.patterns:
                 if (repeated := repeated_in(pattern)) is not None:
@@ -89,6 +93,11 @@ class Matcher:
     def retire(self, node: int) -> None:
         self._rows["retired"].append(str(node))
 
+    def bench(self, rules: Iterable[Rule]) -> None:
+        """Stops looking for these."""
+        self.benched.update(rules)
+        self._run(*(f"(delete (active {number}))" for number, rule in enumerate(self.rules) if rule in self.benched))
+
     def post(self, node: int) -> None:
         """Adds a node, or looks again at one whose facts have improved."""
         egraph = self._egraph
@@ -99,6 +108,7 @@ class Matcher:
             orders.append(f"\t{egraph.find(operands[1])}\t{egraph.find(operands[0])}")
         if new := node not in self._posted:
             self._posted.add(node)
+        if new and arity <= MAX_ARITY:
             head = self._heads.setdefault(enode.head, len(self._heads))
             self._rows[self._nodes_of(arity)] += [f"{node}\t{leader}\t{head}{order}" for order in orders]
         for selector in self._selectors_for(op, arity):
@@ -114,7 +124,7 @@ class Matcher:
         self._install()
         commands = []
         for relation, rows in self._rows.items():
-            path = self._folder / f"{relation}.tsv"
+            (path := self._folder / f"{relation}.tsv").unlink(missing_ok=True)  # overwriting makes ext4 flush
             path.write_text("\n".join(rows) + "\n")
             commands.append(f"(input {relation} {_quoted(path)})")
         self._rows.clear()
@@ -124,7 +134,7 @@ class Matcher:
             self._print(name)
         self._run("(run clear 1)")
         found = sorted((self._variants[row[0]][0], row) for name in outputs[1:] for row in self._read(name))
-        matches = [(self._rules[number], Match(self._variants[row[0]][1], row[1:])) for number, row in found]
+        matches = [(self.rules[number], Match(self._variants[row[0]][1], row[1:])) for number, row in found]
         return sorted(self._read("twin")), matches
 
     def _print(self, relation: str) -> None:
@@ -151,7 +161,7 @@ class Matcher:
     def _selectors_for(self, op: Op, arity: int) -> list[Selector]:
         if (op, arity) not in self._selectors:
             for number, pattern, repeated in self._repeating:
-                limit = MAX_EACH if repeated.args[0].args[0].args else MAX_EACH_VARIABLE
+                limit = MAX_EACH if repeated.args[0].args[0].args else MAX_ARITY
                 if repeated.op is op and arity <= limit:
                     self._offer(number, _flattened(pattern, arity))
             unrolled = (_flattened(pattern, 1) for _, pattern, _ in self._repeating)
@@ -194,7 +204,7 @@ class Matcher:
     def _install(self) -> None:
         waiting, self._waiting = self._waiting, []
         for variant in waiting:
-            sites = self._variants[variant][1].sites
+            number, (sites, *_) = self._variants[variant]
             if not all(site.selector in self._tables for site in sites):
                 self._waiting.append(variant)
                 continue
@@ -209,7 +219,8 @@ class Matcher:
                 f"(T{self._tables[site.selector]}_ n{i} code{i} {_places((site.place, *site.operands))})"
                 for i, site in enumerate(sites)
             )
-            self._run(f"(rule ({' '.join(atoms)}) ((match{width}_ {variant}{codes})) :ruleset search)")
+            query = " ".join([f"(active {number})", *atoms])
+            self._run(f"(rule ({query}) ((match{width}_ {variant}{codes})) :ruleset search)")
 
 
 def _places(places: Iterable[int]) -> str:

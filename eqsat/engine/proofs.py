@@ -48,6 +48,7 @@ class Proofs:
     def needed(self, pairs: Iterable[Pair]) -> list[Union]:
         """Every union that shows these pairs equal, with those that it rests on in turn."""
         unions, todo = [], list(pairs)
+        joined: set[int] = set()  # the unions of a group of siblings have one tuple of matches between them
         explained: dict[int, int] = {}  # skips the stretches of a path that are in `unions` already
 
         def top(node: int) -> int:
@@ -63,6 +64,8 @@ class Proofs:
                     a, b = b, a
                 explained[a], union = self.up[a]
                 unions.append(union)
-                todo += self.premises(union)
+                if not union.matches or id(union.matches) not in joined:
+                    joined.add(id(union.matches))
+                    todo += self.premises(union)
                 a, b = top(a), top(b)
         return unions

@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, zip_longest
 from typing import Any
 
 from eqsat.engine.egraph import EGraph, Match
@@ -20,6 +21,9 @@ from eqsat.rules.patterns import bind, subterms
 from eqsat.rules.rule import Bindings, Equality, terms_in
 
 SATURATED, ROUND_LIMIT, NODE_LIMIT, TIME_LIMIT = "saturated", "round limit", "node limit", "time limit"
+MATCH_LIMIT = "match limit"
+BENCHED_SHARE = 16  # over the match limit, a rule with this part of it sits out the remaining rounds
+MAX_SIBLINGS = 256  # rewritten as one; each then carries the facts of all, so the work is in the square of this
 TIDYING_ROUNDS = 4  # in which only simplifying rules go on, once the others have used up the budget
 
 
@@ -30,6 +34,13 @@ class Budget:
     rounds: int = 40
     growth: float = 8  # new e-nodes for each that the stage starts with
     spare: int = 3000  # new e-nodes beyond those
+
+    def nodes(self, start: int) -> int:
+        return int(start * (1 + self.growth)) + self.spare
+
+    def matches(self, start: int) -> int:
+        """In one round. Real networks have up to 3.5 for each e-node; rules that feed on their own results, more."""
+        return int(start * self.growth * 3 / 4) + self.spare
 
 
 @dataclass
@@ -97,7 +108,9 @@ def together(rule: Rule, members: Sequence[Bindings]) -> dict[str, Any]:
 class _Saturation:
     def __init__(self, egraph: EGraph, matcher: Matcher, setting: Setting) -> None:
         self.egraph, self.matcher, self.setting = egraph, matcher, setting
-        self.limit = int(len(egraph.live) * (1 + setting.budget.growth)) + setting.budget.spare
+        self.limit, self.match_limit = setting.budget.nodes(len(egraph.live)), setting.budget.matches(len(egraph.live))
+        self.exploring = [rule for rule in matcher.rules if rule.stage is not Stage.SIMPLIFY]
+        self.tried: set[Rule] = set()
         self.seen: set[tuple[int, tuple[int, ...]]] = set()
         self.retired: set[int] = set()
         self.groups: dict[tuple[Any, ...], dict[int, Match]] = defaultdict(dict)
@@ -111,10 +124,7 @@ class _Saturation:
             start, unions = time.perf_counter(), len(egraph.log)
             egraph.round += 1
             self.round = Round(egraph.round)
-            matches = self.search()
-            finished = self.apply(
-                matches if stop == SATURATED else [m for m in matches if m[0].stage is Stage.SIMPLIFY], stop
-            )
+            finished = self.apply(self.in_turns(self.search()), self.limit * (1 if stop == SATURATED else 1.5))
             self.round.nodes, self.round.classes = len(egraph.live), len(set(map(egraph.find, egraph.live)))
             self.round.seconds = time.perf_counter() - start
             self.setting.observe(self.round)
@@ -123,8 +133,9 @@ class _Saturation:
                 stop, left = TIME_LIMIT, 0
             elif not finished:
                 stop, left = NODE_LIMIT, TIDYING_ROUNDS if stop == SATURATED else 0
+                self.matcher.bench(self.exploring)
             elif len(egraph.log) == unions and not egraph.news:
-                return stop
+                return MATCH_LIMIT if stop == SATURATED and self.matcher.benched else stop
         return ROUND_LIMIT if stop == SATURATED else stop
 
     def search(self) -> list[tuple[Rule, Match]]:
@@ -144,18 +155,24 @@ class _Saturation:
             egraph.union(copy, first)
         return matches
 
-    def apply(self, matches: list[tuple[Rule, Match]], stop: str) -> bool:
+    def in_turns(self, matches: list[tuple[Rule, Match]]) -> list[tuple[Rule, Match]]:
+        """Simplifying comes first. Then the other rules take turns, so that none starves the rest."""
+        simple: list[tuple[Rule, Match]] = []
+        queues: dict[Rule, list[tuple[Rule, Match]]] = defaultdict(list)
+        for item in matches:
+            (simple if item[0].stage is Stage.SIMPLIFY else queues[item[0]]).append(item)
+        if len(matches) - len(simple) > self.match_limit:
+            self.matcher.bench(rule for rule, queue in queues.items() if len(queue) > self.match_limit / BENCHED_SHARE)
+        # A rule that is benched at its first matches still gets its share of them.
+        for rule in self.matcher.benched.intersection(queues):
+            del queues[rule][0 if rule in self.tried else self.match_limit // BENCHED_SHARE :]
+        self.tried.update(queues)
+        return [*simple, *filter(None, chain.from_iterable(zip_longest(*queues.values())))]
+
+    def apply(self, matches: list[tuple[Rule, Match]], limit: float) -> bool:
         """Returns whether the budget lasted."""
-        limit = self.limit if stop == SATURATED else self.limit * 3 // 2
         unions = len(self.egraph.log)
-        # Simplifying comes first, and within a stage the rules take turns, so that none starves the others.
-        turns: Counter[Rule] = Counter()
-        ranked = []
-        for rule, _ in matches:
-            turns[rule] += 1
-            ranked.append(0 if rule.stage is Stage.SIMPLIFY else turns[rule])
-        for index in sorted(range(len(matches)), key=ranked.__getitem__):
-            rule, match = matches[index]
+        for index, (rule, match) in enumerate(matches):
             if len(self.egraph.live) > limit or (index % 256 == 0 and self.setting.late):
                 return False
             start = time.perf_counter()
@@ -175,7 +192,7 @@ class _Saturation:
 
     def is_worthwhile(self, match: Match) -> bool:
         key = (id(match.pattern), match.codes)
-        if key in self.seen or any(code >> 1 in self.retired for code in match.codes):
+        if key in self.seen or not self.retired.isdisjoint([code >> 1 for code in match.codes]):
             return False
         self.seen.add(key)
         # How else a constant or a shape could be computed is of no interest, nor is hearing again that it is a shape.
@@ -191,9 +208,11 @@ class _Saturation:
         return key
 
     def fire_group(self, rule: Rule, group: dict[int, Match]) -> None:
-        matches = tuple({self.egraph.find(root): group[root] for root in sorted(group)}.values())
-        members = [bindings for match in matches if (bindings := bindings_of(self.egraph, match))]
-        self.fire(rule, matches, together(rule, members))
+        siblings = tuple({self.egraph.find(root): group[root] for root in sorted(group)}.values())
+        for start in range(0, len(siblings), MAX_SIBLINGS):
+            matches = siblings[start : start + MAX_SIBLINGS]
+            members = [bindings for match in matches if (bindings := bindings_of(self.egraph, match))]
+            self.fire(rule, matches, together(rule, members))
 
     def fire(self, rule: Rule, matches: tuple[Match, ...], bindings: Bindings) -> None:
         egraph = self.egraph

@@ -59,9 +59,9 @@ def _is_large(net: Network, part: list[int], needs: Needs) -> bool:
 def forced_classes(net: Network) -> set[int]:
     """The roots, and each child that a forced class cannot do without."""
 
-    def common_children(eclass: int) -> list[int]:
+    def common_children(eclass: int) -> set[int]:
         first, *others = (net.children[node] for node in net.members[eclass])
-        return [child for child in first if all(child in row for row in others)]
+        return set(first).intersection(*others)
 
     return set(postorder(net.roots, common_children))
 

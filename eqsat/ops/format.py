@@ -78,6 +78,10 @@ class Format(ABC):
         """With the types of those inputs that follow from the others'."""
         return graph
 
+    def typical_sizes(self, graph: Graph) -> Mapping[str, int]:
+        """For pricing, of dimensions that are no batch or length."""
+        return {}
+
     def pinned(self, graph: Graph) -> Collection[Node]:
         """Nodes to leave as they are, although their meaning is known."""
         return ()
