@@ -10,12 +10,14 @@ from . import (
     composites,
     constants,
     convolutions,
+    gathers,
     indexing,
     layout,
     logic,
     products,
     reductions,
     shapes,
+    signs,
 )
 
 # What the facts decide comes first, so that the other rules can pass over constants and shapes.
@@ -24,10 +26,12 @@ _FAMILIES = (
     shapes,
     casts,
     logic,
+    signs,
     algebra,
     layout,
     reductions,
     indexing,
+    gathers,
     broadcasts,
     products,
     convolutions,
@@ -39,7 +43,7 @@ LIBRARY = RuleSet(rule for family in _FAMILIES for rule in family.RULES)
 # Other tools' fusers look for attention and normalization as the exporters spell them. These rules leave that alone.
 CONSERVATIVE = LIBRARY.only(
     (rule for rule in LIBRARY if rule.stage is Stage.SIMPLIFY and rule.family not in ("composites", "attention")),
-    LIBRARY.only("convolutions") - ["merge-convs", "fuse-batch-norm"],
+    LIBRARY.only("convolutions") - ["merge-convs", "concat-of-convs", "fuse-batch-norm"],
     ("regroup-biases", "scale-biased-product", "fuse-gemm"),
 )
 

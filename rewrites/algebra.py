@@ -3,8 +3,38 @@
 import numpy as np
 
 from eqsat.graph.types import FLOATS, INTEGERS
-from eqsat.ops import Abs, Conv, ConvTranspose, Gather, LeakyRelu, MatMul, MaxPool, Reciprocal, Relu, Sqrt, Term
-from eqsat.rules import ROUNDING, Head, any_of, broadcast, ones, rule, same_type, widened, zeros
+from eqsat.ops import (
+    Abs,
+    AveragePool,
+    Ceil,
+    Conv,
+    ConvTranspose,
+    Floor,
+    Gather,
+    LeakyRelu,
+    MatMul,
+    MaxPool,
+    Reciprocal,
+    Relu,
+    Round,
+    Sign,
+    Sqrt,
+    Term,
+)
+from eqsat.rules import (
+    ROUNDING,
+    SCALAR,
+    Head,
+    any_of,
+    broadcast,
+    filled,
+    ones,
+    rule,
+    same_type,
+    variable,
+    widened,
+    zeros,
+)
 
 from .common import (
     EXPLORE,
@@ -15,22 +45,28 @@ from .common import (
     a,
     affine,
     along,
+    are_distinct,
+    are_variables,
     b,
     c,
     d,
     is_finite,
+    is_gentle,
     is_moderate,
     is_smaller,
     k,
     magnitude,
+    v,
     w,
     x,
     y,
     z,
 )
 
-homogeneous = any_of("h", (Relu, LeakyRelu, Abs, MaxPool))
-product = any_of("product", (MatMul, Conv, ConvTranspose))
+j = variable("j", SCALAR)
+homogeneous = any_of("h", (Relu, LeakyRelu, Abs, MaxPool, AveragePool))
+product, other = (any_of(name, (MatMul, Conv, ConvTranspose)) for name in ("product", "other"))
+rounding, whole = any_of("rounding", (Floor, Ceil, Round)), any_of("whole", (Floor, Ceil, Round, Sign))
 
 
 def add_safely(c: Term, d: Term) -> bool:
@@ -60,27 +96,23 @@ def distributes_safely(c: Term, d: Term) -> bool:
     return c.dtype in INTEGERS or (is_moderate(c) and magnitude(c) * magnitude(d) <= MODERATE)
 
 
+def are_gentle(c: Term, d: Term) -> bool:
+    return is_gentle(c) and is_gentle(d)
+
+
 def both_broadcast(root: Term, a: Term, b: Term) -> bool:
     return is_smaller(a, root) and is_smaller(b, root) and not (a.facts.value and b.facts.value)
 
 
-def is_positive_per_channel(h: Head, x: Term, c: Term) -> bool:
-    if h.op is MaxPool and (c.rank > x.rank or x.rank != len(h.attrs[0]) + 2 or set(c.shape[2 - x.rank :]) - {1}):
+def commutes_with_scale(h: Head, x: Term, c: Term) -> bool:
+    if h.op in (MaxPool, AveragePool) and (
+        c.rank > x.rank or x.rank != len(h.attrs[0]) + 2 or set(c.shape[2 - x.rank :]) - {1}
+    ):
         return False
-    return is_finite(c) and c.value.summary.low > 0
+    return is_finite(c) and (h.op is AveragePool or c.value.summary.low > 0)
 
 
 RULES = [
-    rule("neg-neg", -(-x), x),  # noqa: B002
-    rule("zero-minus", zeros - x, lambda root, x: widened(-x, root.shape), dtypes=SIGNED | FLOATS, says="-x"),
-    rule("add-neg", a + -b, a - b),
-    rule("sub-neg", a - -b, a + b),
-    rule("neg-sub", -(a - b), b - a, dtypes=SIGNED),
-    rule("neg-out-of-mul", -a * b, -(a * b), stage=EXPLORE),
-    rule("neg-out-of-div", [-a / b, a / -b], -(a / b), dtypes=FLOATS, stage=EXPLORE),
-    rule("neg-out-of-sub", -a - b, -(a + b), stage=EXPLORE),
-    rule("neg-is-scale", -x, lambda x: x * -1, dtypes=SIGNED, stage=EXPLORE, says="x * -1"),
-    rule("abs-of-neg", Abs(-x), Abs(x)),
     rule("sub-constant", x - c, x + -c, dtypes=SIGNED | FLOATS, stage=EXPLORE),
     rule("sub-from-constant", c - x, -x + c, dtypes=SIGNED, stage=EXPLORE),
     rule(
@@ -95,6 +127,10 @@ RULES = [
     ),
     rule("one-over", ones / x, lambda root, x: widened(Reciprocal(x), root.shape), dtypes=FLOATS, says="Reciprocal(x)"),
     rule("mul-reciprocal", a * Reciprocal(b), a / b, tags=ROUNDING),
+    rule("round-twice", rounding(whole(x)), whole(x)),
+    rule("sign-twice", Sign(Sign(x)), Sign(x)),
+    rule("power-of-zero", x**zeros, lambda root: filled(root, 1), dtypes=FLOATS, says="ones"),
+    rule("double", x + x, x * 2, dtypes=RING, stage=EXPLORE),
     rule("square", x * x, x**2, dtypes=FLOATS),
     rule("cube", x**2 * x, x**3, when=same_type(x), tags=ROUNDING, dtypes=FLOATS),
     rule("root", x**0.5, Sqrt(x), when=same_type(x), tags=ROUNDING, dtypes=FLOATS),
@@ -120,6 +156,44 @@ RULES = [
         dtypes=RING,
         stage=EXPLORE,
     ),
+    # Only for scalars: a bias would travel along a whole chain of residual sums.
+    rule(
+        "shift-past-sum",
+        ((a + k) + b) + j,
+        (a + b) + (k + j),
+        when=[are_variables, lambda k, j: add_safely(k, j) and is_moderate(k)],
+        tags=ROUNDING,
+        dtypes=RING,
+        stage=EXPLORE,
+    ),
+    rule(
+        "subtract-shifts",
+        (a + c) - (b + d),
+        (a - b) + (c - d),
+        when=[lambda c, d: add_safely(c, -d), is_moderate],
+        tags=ROUNDING,
+        dtypes=SIGNED,
+        stage=EXPLORE,
+    ),
+    rule(
+        "gather-scales",
+        [(a * c) * (b * d), ((a * c) * b) * d],
+        (a * b) * (c * d),
+        when=[are_variables, are_gentle],
+        tags=ROUNDING,
+        dtypes=RING,
+        stage=EXPLORE,
+    ),
+    rule(
+        "divide-scales",
+        (a * c) / (b * d),
+        (a / b) * (c / d),
+        when=are_gentle,
+        tags=ROUNDING,
+        dtypes=WIDE,
+        stage=EXPLORE,
+    ),
+    rule("scale-numerator", (c / x) * d, (c * d) / x, when=are_gentle, tags=ROUNDING, dtypes=WIDE, stage=EXPLORE),
     # A sum of many products has been rounded already, so a bias needs less care than another shift.
     rule(
         "regroup-biases",
@@ -137,6 +211,15 @@ RULES = [
         when=is_moderate,
         tags=ROUNDING,
         dtypes=FLOATS,
+        stage=EXPLORE,
+    ),
+    rule(
+        "scale-two-products",
+        (product(a, w) + other(b, v)) * c,
+        product(a, w) * c + other(b, v) * c,
+        when=[is_gentle, lambda a, b: are_distinct(a, b)],
+        tags=ROUNDING,
+        dtypes=RING,
         stage=EXPLORE,
     ),
     # Small operands meet first. A mask or a table that each layer applies in two steps is then built once.
@@ -158,7 +241,7 @@ RULES = [
         dtypes=RING,
         stage=EXPLORE,
     ),
-    rule("factor", x * a + x * b, x * (a + b), tags=ROUNDING, dtypes=RING, stage=EXPLORE),
+    rule("factor", x * a + x * b, x * (a + b), when=are_distinct, tags=ROUNDING, dtypes=RING, stage=EXPLORE),
     rule("factor-difference", x * a - x * b, x * (a - b), tags=ROUNDING, dtypes=RING, stage=EXPLORE),
     rule(
         "factor-out-one",
@@ -169,12 +252,42 @@ RULES = [
         stage=EXPLORE,
         says="x * (c + 1)",
     ),
-    rule("common-denominator", a / z + b / z, (a + b) / z, tags=ROUNDING, dtypes=WIDE, stage=EXPLORE),
+    rule(
+        "factor-out-minus-one",
+        x * c - x,
+        lambda x, c: x * (c - 1),
+        tags=ROUNDING,
+        dtypes=RING,
+        stage=EXPLORE,
+        says="x * (c - 1)",
+    ),
+    rule(
+        "factor-from-one",
+        x - x * c,
+        lambda x, c: x * (1 - c),
+        tags=ROUNDING,
+        dtypes=RING,
+        stage=EXPLORE,
+        says="x * (1 - c)",
+    ),
+    rule(
+        "scales-past-sum",
+        (x * c + y) + x * d,
+        x * (c + d) + y,
+        when=add_safely,
+        tags=ROUNDING,
+        dtypes=RING,
+        stage=EXPLORE,
+    ),
+    rule("common-denominator-difference", a / z - b / z, (a - b) / z, tags=ROUNDING, dtypes=WIDE, stage=EXPLORE),
+    rule(
+        "common-denominator", a / z + b / z, (a + b) / z, when=are_distinct, tags=ROUNDING, dtypes=WIDE, stage=EXPLORE
+    ),
     rule(
         "scale-before",
         homogeneous(x) * c,
         homogeneous(x * c),
-        when=is_positive_per_channel,
+        when=commutes_with_scale,
         tags=ROUNDING,
         dtypes=WIDE,
         stage=EXPLORE,
@@ -183,7 +296,7 @@ RULES = [
         "scale-after",
         homogeneous(x * c),
         homogeneous(x) * c,
-        when=is_positive_per_channel,
+        when=commutes_with_scale,
         tags=ROUNDING,
         dtypes=WIDE,
         stage=EXPLORE,

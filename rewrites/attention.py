@@ -6,10 +6,23 @@ import numpy as np
 
 from eqsat.graph import dims
 from eqsat.graph.types import FLOAT16, FLOAT32, FLOATS, aligned
-from eqsat.ops import Attention, Concat, Gather, Max, Reshape, Rotary, Slice, Softmax, Term, Transpose
+from eqsat.ops import (
+    Attention,
+    Concat,
+    Gather,
+    Max,
+    ReduceMax,
+    ReduceSum,
+    Reshape,
+    Rotary,
+    Slice,
+    Softmax,
+    Term,
+    Transpose,
+)
 from eqsat.ops.layout import END, WHOLE, Window
 from eqsat.ops.op import concrete
-from eqsat.rules import ROUNDING, Head, each, rule, same_type, variables, widened
+from eqsat.rules import FINITE, ROUNDING, Head, each, filled, rule, same_type, variables, widened
 
 from .common import (
     EXPLORE,
@@ -30,6 +43,7 @@ from .common import (
     y,
 )
 from .layout import softmax
+from .reductions import axes, keep
 
 query, key, value, mask, scale, cos, sin = variables("query key value mask scale cos sin")
 HEADS_FIRST = (0, 2, 1, 3)
@@ -102,7 +116,26 @@ def rotary(x: Term, cos: Term, sin: Term, s: tuple[Window, ...], t: tuple[Window
 
 RULES = [
     rule(
-        "softmax-ignores-shift", softmax(x + y), softmax(x), when=[same_type(x), is_flat_along_softmax], tags=ROUNDING
+        "softmax-ignores-shift",
+        [softmax(x + y), softmax(x - y)],
+        softmax(x),
+        when=[same_type(x), is_flat_along_softmax],
+        tags=ROUNDING,
+    ),
+    rule(
+        "softmax-ignores-maximum",
+        softmax(x - ReduceMax(x, axes, True)),
+        softmax(x),
+        when=lambda softmax, axes: axes == softmax.attrs,
+        tags=ROUNDING,
+    ),
+    rule(
+        "rows-sum-to-one",
+        ReduceSum(Softmax(x, axis), axes, keep),
+        lambda root: filled(root, 1),
+        when=lambda x, axis, axes: axes == (axis,) and dims.span(x.shape[axis])[0] > 0,
+        tags=ROUNDING | FINITE,
+        says="ones",
     ),
     rule(
         "drop-key-bias",

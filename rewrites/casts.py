@@ -3,12 +3,13 @@
 import numpy as np
 
 from eqsat.graph import DType
-from eqsat.graph.types import BOOL, FLOATS
+from eqsat.graph.types import FLOATS
 from eqsat.ops import Cast, Equal, Not, Term
 from eqsat.ops.bounds import widest
-from eqsat.rules import rule, widened, zeros
+from eqsat.rules import broadcast, ones, rule, widened, zeros
 
-from .common import s, t, x
+from .common import k, s, t, x
+from .logic import is_bool
 
 
 def is_lossless(x: Term, s: DType) -> bool:
@@ -19,10 +20,6 @@ def is_lossless(x: Term, s: DType) -> bool:
     return widest(s).has(x.bounds.low) and widest(s).has(x.bounds.high)
 
 
-def is_bool(x: Term) -> bool:
-    return x.dtype == BOOL
-
-
 RULES = [
     rule("cast-to-same", Cast(x, t), x, when=lambda x, t: x.dtype == t, any_rank=True),
     rule("merge-casts", Cast(Cast(x, s), t), Cast(x, t), when=is_lossless),
@@ -30,4 +27,6 @@ RULES = [
     rule(
         "mask-is-zero", Equal(Cast(x, t), zeros), lambda root, x: widened(Not(x), root.shape), when=is_bool, says="~x"
     ),
+    rule("mask-is-one", Equal(Cast(x, t), ones), broadcast(x), when=is_bool),
+    rule("mask-is-above", k < Cast(x, t), broadcast(x), when=[is_bool, lambda k: 0 <= k.bounds.low < 1]),
 ]

@@ -49,6 +49,21 @@ def is_finite(c: Term) -> bool:
     return magnitude(c) < np.inf
 
 
+def is_gentle(c: Term) -> bool:
+    """Whether a scale can move past a product or a sum without making that overflow or vanish."""
+    return c.dtype in INTEGERS or (magnitude(c) <= MODERATE**2 and bool((abs(c.array) >= MODERATE**-2).all()))
+
+
+def are_distinct(a: Term, b: Term) -> bool:
+    """Factoring `v + v` would never end where half of that is `v` again."""
+    return a.attrs != b.attrs
+
+
+def are_variables(a: Term, b: Term) -> bool:
+    """With a constant in the place of one, regrouping could find new constants for ever."""
+    return not a.facts.value and not b.facts.value
+
+
 def is_smaller(operand: Term, root: Term) -> bool:
     """Whether the operand is broadcast along some axis."""
     return any(own == 1 != full for own, full in zip(aligned(operand.shape, root.rank), root.shape))

@@ -2,17 +2,24 @@
 
 import math
 
-from eqsat.graph.types import FLOATS
+from eqsat.graph.constants import SMALL
+from eqsat.graph.types import FLOAT16, FLOAT32, FLOATS
 from eqsat.ops import (
     Clip,
     Erf,
+    Exp,
     Gelu,
     HardSigmoid,
     HardSwish,
     LayerNorm,
+    Log,
+    LogSoftmax,
     ReduceMean,
+    ReduceSum,
     RMSNorm,
     Sigmoid,
+    Softmax,
+    Softplus,
     Sqrt,
     Swish,
     Tanh,
@@ -20,21 +27,33 @@ from eqsat.ops import (
     Term,
 )
 from eqsat.ops.composites import GELU_CUBE, GELU_SLOPE, SIXTH
-from eqsat.rules import ROUNDING, filled, rule, same_type, variable
+from eqsat.rules import ROUNDING, SCALAR, filled, rule, same_type, variable
 
-from .common import EXPLORE, MERGE, a, b, c, is_finite, k, reshaped, v, w, x, y
+from .common import EXPLORE, MERGE, WIDE, a, axis, b, c, is_finite, is_moderate, k, reshaped, v, w, x, y
 from .layout import count, epsilon
+from .products import feeds_weight, scaled_rows
 
 axes = variable("axes")
+offset = variable("offset", SCALAR)
+NARROW = (FLOAT32, FLOAT16)  # an attribute is a float32, which would cost a float64 half its digits
 
 
-def halved(gates: list[Term]) -> list[Term]:
-    """`x * gate / 2`, in each order."""
-    return [form for gate in gates for form in (x * gate * 0.5, x * 0.5 * gate, x * (gate * 0.5))]
+def halved(steps: list[Term]) -> list[Term]:
+    """`x * (step + 1) / 2`, in each order."""
+    return [
+        form
+        for f in steps
+        for form in (x * (f + 1) * 0.5, x * 0.5 * (f + 1), x * ((f + 1) * 0.5), x * (f * 0.5 + 0.5), x * (f + 1) / 2)
+    ]
 
 
 def are_last(x: Term, axes: tuple[int, ...]) -> bool:
     return axes == tuple(range(x.rank - len(axes), x.rank))
+
+
+def is_narrow(w: Term) -> bool:
+    """Before a wider product, the runtime's fused normalization is worth more than the nodes that could go."""
+    return w.value.size <= 16 * SMALL
 
 
 def parameter(y: Term, count: int) -> Term:
@@ -46,15 +65,21 @@ def rms_norm(x: Term, y: Term, axes: tuple[int, ...], k: Term) -> Term:
     return RMSNorm(x, parameter(y, len(axes)), len(axes), float(k.array.item()))
 
 
-normalized = x / Sqrt(ReduceMean(x**2, axes, True) + k)
+def standardized(x: Term, axes: tuple[int, ...], k: Term) -> Term:
+    return x / Sqrt(ReduceMean(x**2, axes, True) + k)
+
+
+root_mean_square = Sqrt(ReduceMean(x**2, axes, True) + k)
+normalized = x / root_mean_square
 centred = x - ReduceMean(x, axes, True)
-cubic = (x + x**3 * GELU_CUBE) * GELU_SLOPE
+factor = a / Sqrt(ReduceMean(centred**2, axes, True) + k)
+cubics = [(x + cube) * GELU_SLOPE for cube in (x**3 * GELU_CUBE, x * GELU_CUBE * x * x)]
 nested = x * GELU_SLOPE * (x * GELU_CUBE * x + 1)
 
 RULES = [
     rule(
         "gelu",
-        halved([Erf(x / math.sqrt(2)) + 1, Erf(x * math.sqrt(0.5)) + 1]),
+        halved([Erf(x / math.sqrt(2)), Erf(x * math.sqrt(0.5))]),
         Gelu(x),
         when=same_type(x),
         tags=ROUNDING,
@@ -62,7 +87,7 @@ RULES = [
     ),
     rule(
         "tanh-gelu",
-        halved([Tanh(cubic) + 1, Tanh(nested) + 1]),
+        halved([Tanh(inner) for inner in (*cubics, nested)]),
         TanhGelu(x),
         when=same_type(x),
         tags=ROUNDING,
@@ -75,19 +100,40 @@ RULES = [
         HardSigmoid(x, SIXTH, 0.5),
         when=same_type(x),
         tags=ROUNDING,
-        dtypes=FLOATS,
+        dtypes=NARROW,
     ),
+    rule(
+        "clipped-line",
+        Clip(x * k + offset, 0, 1),
+        lambda x, k, offset: HardSigmoid(x, k.bounds.low, offset.bounds.low),
+        when=[same_type(x), lambda k, offset: k.bounds.finite and offset.bounds.finite],
+        tags=ROUNDING,
+        dtypes=[FLOAT32],
+        stage=MERGE,
+        says="HardSigmoid(x, k, offset)",
+    ),
+    rule("softplus", Log(Exp(x) + 1), Softplus(x), when=same_type(x), tags=ROUNDING, dtypes=WIDE),
+    rule(
+        "softmax",
+        Exp(x) / ReduceSum(Exp(x), axes, True),
+        lambda x, axes: Softmax(x, *axes),
+        when=lambda axes: len(axes) == 1,
+        tags=ROUNDING,
+        dtypes=WIDE,
+        says="Softmax(x)",
+    ),
+    rule("log-softmax", Log(Softmax(x, axis)), LogSoftmax(x, axis), tags=ROUNDING, dtypes=WIDE),
     rule(
         "hard-swish",
         [x * HardSigmoid(x, SIXTH, 0.5), x * Clip(x + 3, 0, 6) / 6, x * Clip(x + 3, 0, 6) * (1 / 6)],
         HardSwish(x),
         when=same_type(x),
         tags=ROUNDING,
-        dtypes=FLOATS,
+        dtypes=NARROW,
     ),
     rule(
         "rms-norm",
-        [normalized * y, x * y / Sqrt(ReduceMean(x**2, axes, True) + k)],
+        [normalized * y, x * y / root_mean_square, x * (y / root_mean_square)],
         rms_norm,
         when=[same_type(x), are_last],
         tags=ROUNDING,
@@ -114,6 +160,17 @@ RULES = [
         says="LayerNorm(x, a, b)",
     ),
     rule(
+        "distributed-layer-norm",
+        x * factor + (b - ReduceMean(x, axes, True) * factor),
+        lambda x, a, b, axes, k: LayerNorm(
+            x, *(parameter(u, len(axes)) for u in (a, b)), len(axes), float(k.array.item())
+        ),
+        when=[same_type(x), are_last],
+        tags=ROUNDING,
+        dtypes=WIDE,
+        says="LayerNorm(x, a, b)",
+    ),
+    rule(
         "layer-norm-unshifted",
         RMSNorm(centred, a, count, epsilon),
         lambda x, a, count, epsilon: LayerNorm(x, a, filled(a, 0), count, epsilon),
@@ -121,6 +178,25 @@ RULES = [
         tags=ROUNDING,
         stage=MERGE,
         says="LayerNorm(x, a, zeros)",
+    ),
+    # These compete with the composites above, which would hide the scale and the shift from the product.
+    rule(
+        "norm-scale-into-weight",
+        (normalized * c) @ w,
+        lambda x, axes, k, c, w: standardized(x, axes, k) @ scaled_rows(x, c, w),
+        when=[is_narrow, feeds_weight],
+        tags=ROUNDING,
+        dtypes=WIDE,
+        says="x normalized @ (w * c as a column)",
+    ),
+    rule(
+        "norm-shift-into-weight",
+        (normalized * c + v) @ w,
+        lambda x, axes, k, c, v, w: standardized(x, axes, k) @ scaled_rows(x, c, w) + v @ w,
+        when=[is_narrow, feeds_weight, lambda v, w: v.shape == w.shape[:1] and is_moderate(v)],
+        tags=ROUNDING,
+        dtypes=WIDE,
+        says="x normalized @ (w * c as a column) + v @ w",
     ),
     rule(
         "scale-into-rms-norm",

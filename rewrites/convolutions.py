@@ -23,10 +23,11 @@ from eqsat.ops import (
     Sliding,
     Split,
     Term,
+    Transpose,
     const,
 )
 from eqsat.ops.op import concrete
-from eqsat.rules import CONSTANT, ROUNDING, Head, any_of, rule, same_type, variables, widened, zeros
+from eqsat.rules import CONSTANT, ROUNDING, Head, any_of, each, rule, same_type, variables, widened, zeros
 
 from .common import (
     EXPLORE,
@@ -122,11 +123,22 @@ def plus_input(x: Term, w: Term, sliding: Sliding, groups: int) -> Term | None:
     return Conv(x, plus_kernel(w, enlarged(same, still, w, sliding)), sliding, groups)
 
 
+def is_pointwise(v: Term, other: Sliding) -> bool:
+    return {*v.shape[2:], *other.strides} == {1} and not other.padded
+
+
 def then_pointwise(x: Term, w: Term, sliding: Sliding, v: Term, other: Sliding) -> Term | None:
-    if set(v.shape[2:]) != {1} or set(other.strides) != {1} or other.padded:
+    if not is_pointwise(v, other):
         return None
     product = reshaped(v, v.shape[:2]) @ reshaped(w, (w.shape[0], dims.product(w.shape[1:])))
     return Conv(x, reshaped(product, (v.shape[0], *w.shape[1:])), sliding, 1)
+
+
+def after_pointwise(x: Term, v: Term, other: Sliding, w: Term, sliding: Sliding) -> Term | None:
+    if not is_pointwise(v, other):
+        return None
+    product = Transpose(reshaped(v, v.shape[:2]), (1, 0)) @ reshaped(w, (*w.shape[:2], dims.product(w.shape[2:])))
+    return Conv(x, reshaped(product, (w.shape[0], v.shape[1], *w.shape[2:])), sliding, 1)
 
 
 def side_by_side(
@@ -295,6 +307,22 @@ RULES = [
         dtypes=WIDE,
         stage=EXPLORE,
         says="Conv(x, v @ w), where v is pointwise",
+    ),
+    rule(
+        "pointwise-into-conv",
+        Conv(Conv(x, v, other, 1), w, sliding, 1),
+        after_pointwise,
+        tags=ROUNDING,
+        dtypes=WIDE,
+        stage=EXPLORE,
+        says="Conv(x, w @ v), where v is pointwise",
+    ),
+    rule(
+        "concat-of-convs",
+        Concat(each(Conv(x, w, sliding, 1), same=[x, sliding]), 1),
+        lambda x, w, sliding: Conv(x, Concat(w, 0), sliding, 1),
+        stage=EXPLORE,
+        says="Conv(x, Concat(each(w)))",
     ),
     rule(
         "merge-convs",

@@ -8,11 +8,11 @@ import numpy as np
 
 from eqsat.graph import Dim, Mismatch, Shape, dims
 from eqsat.graph.constants import SMALL
-from eqsat.graph.types import INT64, aligned, replaced
-from eqsat.ops import Concat, Gather, Mul, Pad, Pick, Range, Relu, Reshape, Slice, Split, Term, const
+from eqsat.graph.types import aligned, replaced
+from eqsat.ops import Add, Concat, Expand, Mul, Pad, Pick, Relu, Reshape, Slice, Split, Term, const
 from eqsat.ops.layout import END, WHOLE, Window, window, window_length
 from eqsat.ops.op import concrete
-from eqsat.rules import FILL, Head, each, rule, variable, widened
+from eqsat.rules import Head, each, rule, variable, widened
 
 from .common import (
     EXPLORE,
@@ -26,10 +26,7 @@ from .common import (
     c,
     f,
     g,
-    k,
     laid,
-    q,
-    reshaped,
     s,
     t,
     x,
@@ -38,8 +35,8 @@ from .common import (
 from .layout import index, mode, pads, sizes, value, windows
 
 Windows = tuple[Window, ...]
+Sizes = tuple[int, ...]
 outer = variable("outer")
-fill = variable("fill", FILL)
 
 
 def sliced(x: Term, windows: Windows) -> Term:
@@ -64,16 +61,27 @@ def merged(inner: Window, outer: Window, length: Dim) -> Window:
         taken = indices_of(inner, length)[start:stop:step]
         return window(taken.start, taken.stop if taken.stop >= 0 else -END, taken.step, length) if taken else (0, 0, 1)
     (start, stop, step), (skip, end, stride) = concrete(inner), concrete(outer)
+    if step == stride == -1 and {start, skip} <= {-1, END} and max(stop, end) <= -(2**31):
+        return WHOLE
+    if min(start, skip) >= 0 and step == 1 and stride > 0 and end < 0 and (stop < 0 or stop == END):
+        return min(start + skip, END), end if stop == END else max(stop + end, -END), stride
     if min(start, skip, end, step, stride) < 0 or (stop < 0 and end != END):
         raise Mismatch("the merged window would depend on the length")
     return min(start + skip * step, END), stop if stop < 0 else min(stop, start + end * step), step * stride
+
+
+def from_start(bound: Dim, length: Dim) -> Dim:
+    """A slice's bound, counted from the start if it is sure to lie within the axis."""
+    if dims.span(bound)[1] < 0 and dims.never_negative(length + bound):
+        return length + bound
+    return length if bound == END else bound
 
 
 def slice_of_concat(x: Sequence[Term], axis: int, windows: Windows) -> Term | None:
     """The slice takes whole operands, or lies within one."""
     rest, (start, stop, step) = replaced(windows, axis, WHOLE), windows[axis]
     edges = list(itertools.accumulate((part.shape[axis] for part in x), initial=0))
-    stop = edges[-1] if stop == END else stop
+    start, stop = (from_start(bound, edges[-1]) for bound in (start, stop))
     if step != 1 or windows[axis] == WHOLE:
         return None
     if start in edges and stop in edges and (parts := x[edges.index(start) : edges.index(stop)]):
@@ -96,13 +104,13 @@ def concat_of_slices(x: Term, windows: Sequence[Windows], axis: int) -> Term | N
     return sliced(x, replaced(rest.pop(), axis, window(start, stop, 1, x.shape[axis]))) if in_order or halves else None
 
 
-def concat_of_parts(x: Term, axis: int, sizes: tuple[int, ...], index: Sequence[int], t: int) -> Term | None:
+def concat_of_parts(x: Term, axis: int, sizes: Sizes, index: Sequence[int], t: int) -> Term | None:
     if t != axis or list(index) != list(range(index[0], index[-1] + 1)):
         return None
     return between(x, axis, sum(sizes[: index[0]]), sum(sizes[: index[-1] + 1]))
 
 
-def part_of_concat(x: Sequence[Term], t: int, axis: int, sizes: tuple[int, ...], index: int) -> Term | None:
+def part_of_concat(x: Sequence[Term], t: int, axis: int, sizes: Sizes, index: int) -> Term | None:
     start = sum(sizes[:index])
     windows = replaced((WHOLE,) * x[0].rank, axis, (start, start + sizes[index], 1))
     return slice_of_concat(x, t, windows)
@@ -125,33 +133,32 @@ def slices_as_split(root: Sequence[Term], x: Term, windows: Sequence[Windows]) -
             yield from ((part, Pick(split, i)) for i, part in enumerate(chain))
 
 
+def operand_sliced(operand: Term, shape: Shape, windows: Windows) -> Term:
+    """An operand that is broadcast to `shape`, where the result is to be sliced."""
+    own = list(zip(aligned(operand.shape, len(shape)), shape, windows))[len(shape) - operand.rank :]
+    if any(dim not in (1, full) and window != WHOLE for dim, full, window in own):
+        raise Mismatch("the operand may or may not be broadcast along a sliced axis")
+    return sliced(operand, tuple(window if dim == full else WHOLE for dim, full, window in own))
+
+
 def slice_before_binary(root: Term, g: Head, a: Term, b: Term, windows: Windows) -> Term | None:
-    shape, parts = g(a, b).shape, []
-    for operand in (a, b):
-        own = list(zip(aligned(operand.shape, len(shape)), shape, windows))[len(shape) - operand.rank :]
-        if any(dim not in (1, full) and window != WHOLE for dim, full, window in own):
-            return None
-        parts.append(sliced(operand, tuple(window if dim == full else WHOLE for dim, full, window in own)))
-    return g(*parts) if g(*parts).shape == root.shape else None
+    result = g(*(operand_sliced(operand, g(a, b).shape, windows) for operand in (a, b)))
+    return result if result.shape == root.shape else None
 
 
-def gather_as_slice(root: Term, x: Term, c: Term, axis: int) -> Term | None:
-    if not 0 < c.value.size <= SMALL:
+def split_once(x: Term, axis: int, sizes: Sizes, index: int, t: Sizes) -> Iterator[tuple[Term, Term]]:
+    """Every part of two splits, where the second divides one part of the first."""
+    coarse = Split(x, axis, sizes)
+    fine, whole = Split(Pick(coarse, index), axis, t), Split(x, axis, sizes[:index] + t + sizes[index + 1 :])
+    parts = [Pick(coarse, i) for i in range(len(sizes))]
+    parts[index : index + 1] = [Pick(fine, i) for i in range(len(t))]
+    return ((part, Pick(whole, i)) for i, part in enumerate(parts))
+
+
+def operand_after_concat(affine: Head, x: Sequence[Term], y: Term, axis: int) -> Term | None:
+    if any(affine(part, y).shape != part.shape for part in x) or aligned(y.shape, x[0].rank)[axis] != 1:
         return None
-    first, *_ = taken = c.array.ravel().tolist()
-    if taken != list(range(first, first + len(taken))) or first < 0 <= taken[-1]:
-        return None
-    return (
-        reshaped(between(x, axis, first, taken[-1] + 1 or END), root.shape) if isinstance(x.shape[axis], int) else None
-    )
-
-
-def gather_of_fill(root: Term, x: Term, fill: Term, axis: int) -> Term | None:
-    """An index that is never used may be out of range."""
-    length, index = x.shape[axis], fill.bounds.low
-    if not isinstance(length, int) or not -length <= index < length or all(dim == 1 for dim in fill.shape):
-        return None
-    return widened(Gather(x, const(np.full((1,) * fill.rank, index, INT64)), axis), root.shape)
+    return affine(Concat(x, axis), y)
 
 
 def before_split(
@@ -159,7 +166,7 @@ def before_split(
     affine: Head,
     x: Term,
     axis: int,
-    sizes: tuple[int, ...],
+    sizes: Sizes,
     index: Sequence[int],
     c: Sequence[Term],
 ) -> Iterator[tuple[Term, Term]]:
@@ -176,16 +183,21 @@ def before_split(
         yield from ((chosen[i][0] if i in chosen else Pick(split, i), Pick(whole, i)) for i in range(len(sizes)))
 
 
-def after_concat(root: Term, affine: Head, x: Sequence[Term], k: Sequence[Any], axis: int) -> Term | None:
+def after_concat(root: Term, affine: Head, x: Sequence[Term], c: Sequence[Term | int], axis: int) -> Term | None:
     lengths = concrete(tuple(part.shape[axis] for part in x if part.rank == root.rank))
-    if len(lengths) < len(x) or sum(lengths) > SMALL:
+    if len(lengths) < len(x) or sum(lengths) > SMALL or Concat(x, axis).shape != root.shape:
         return None
-    vector = np.repeat([item.array.item() if isinstance(item, Term) else item for item in k], lengths)
-    return affine(Concat(x, axis), laid(const(vector, root.dtype), root.rank - 1 - axis))
+    items = [along(item, root, axis).array if isinstance(item, Term) else np.array(item, root.dtype) for item in c]
+    vector = np.concatenate([*map(np.broadcast_to, items, lengths)])
+    return affine(Concat(x, axis), laid(const(vector), root.rank - 1 - axis))
 
 
 def are_additions(pads: Any) -> bool:
     return all(dims.never_negative(amount) for pair in pads for amount in pair)
+
+
+def summed(pads: Any, outer: Any) -> Any:
+    return tuple((a + c, b + d) for (a, b), (c, d) in zip(pads, outer))
 
 
 def unpadded(x: Term, pads: Any, windows: Windows) -> Term | None:
@@ -231,6 +243,20 @@ RULES = [
         stage=EXPLORE,
         says="g(a[windows], b[windows])",
     ),
+    rule(
+        "slice-before-expand",
+        Slice(Expand(x, s), windows),
+        lambda root, x, s, windows: widened(operand_sliced(x, Expand(x, s).shape, windows), root.shape),
+        stage=EXPLORE,
+        says="Expand(x[windows])",
+    ),
+    rule(
+        "merge-splits",
+        Split(Pick(Split(x, axis, sizes), index), axis, t),
+        split_once,
+        stage=EXPLORE,
+        says="parts of one Split",
+    ),
     rule("slices-as-split", Slice(x, windows), slices_as_split, shared=[x], stage=MERGE, says="parts of one Split"),
     rule(
         "drop-empty-operands",
@@ -251,6 +277,24 @@ RULES = [
         Concat([y, Concat(each(x), axis)], axis),
         lambda x, y, axis: Concat([y, *x], axis),
         says="Concat(y, *x, axis)",
+    ),
+    rule(
+        "flatten-concat-first",
+        Concat([Concat(each(x), axis), a, b], axis),
+        lambda x, a, b, axis: Concat([*x, a, b], axis),
+        says="Concat(*x, a, b, axis)",
+    ),
+    rule(
+        "flatten-concat-middle",
+        Concat([a, Concat(each(x), axis), b], axis),
+        lambda x, a, b, axis: Concat([a, *x, b], axis),
+        says="Concat(a, *x, b, axis)",
+    ),
+    rule(
+        "flatten-concat-last",
+        Concat([a, b, Concat(each(x), axis)], axis),
+        lambda x, a, b, axis: Concat([a, b, *x], axis),
+        says="Concat(a, b, *x, axis)",
     ),
     rule("concat-of-slices", Concat(each(Slice(x, windows), same=[x]), axis), concat_of_slices, says="one Slice"),
     rule(
@@ -274,10 +318,31 @@ RULES = [
     ),
     rule(
         "constant-after-concat",
-        Concat(each(affine(x, k), same=[affine]), axis),
+        Concat(each(affine(x, c), same=[affine]), axis),
         after_concat,
         stage=EXPLORE,
         says="affine(Concat(each(x), axis), a vector)",
+    ),
+    rule(
+        "operand-after-concat",
+        Concat(each(affine(x, y), same=[affine, y]), axis),
+        operand_after_concat,
+        stage=EXPLORE,
+        says="affine(Concat(each(x), axis), y)",
+    ),
+    rule(
+        "first-bias-after-concat",
+        Concat([a + c, b], axis),
+        lambda root, a, b, c, axis: after_concat(root, Head(Add, ()), [a, b], [c, 0], axis),
+        stage=EXPLORE,
+        says="Concat(a, b, axis) + [c, ..., 0, ...]",
+    ),
+    rule(
+        "second-bias-after-concat",
+        Concat([a, b + c], axis),
+        lambda root, a, b, c, axis: after_concat(root, Head(Add, ()), [a, b], [0, c], axis),
+        stage=EXPLORE,
+        says="Concat(a, b, axis) + [0, ..., c, ...]",
     ),
     rule(
         "sign-after-concat",
@@ -309,30 +374,12 @@ RULES = [
         Pick(Split(Relu(x), axis, sizes), index),
         stage=EXPLORE | MERGE,
     ),
-    rule("gather-is-slice", Gather(x, c, axis), gather_as_slice, stage=EXPLORE, says="a Slice, where c counts upwards"),
-    rule(
-        "gather-of-range",
-        Gather(x, Range(0, q, 1, t), axis),
-        lambda x, q, axis: between(x, axis, 0, q),
-        when=lambda q: dims.never_negative(q),
-        says="x[:q] along axis",
-    ),
-    rule(
-        "gather-of-reshaped",
-        Gather(x, Reshape(y, s), axis),
-        lambda root, x, y, axis: Reshape(Gather(x, y, axis), root.shape),
-        stage=EXPLORE,
-        says="Reshape(Gather(x, y, axis))",
-    ),
-    rule("gather-of-fill", Gather(x, fill, axis), gather_of_fill, says="one row of x, expanded"),
     rule("pad-nothing", Pad(x, pads, mode, value), x, when=lambda pads: all(pair == (0, 0) for pair in pads)),
     rule(
         "merge-pads",
         Pad(Pad(x, pads, "constant", value), outer, "constant", value),
-        lambda x, pads, outer, value: Pad(
-            x, tuple((a + c, b + d) for (a, b), (c, d) in zip(pads, outer)), "constant", value
-        ),
-        when=[are_additions, lambda outer: are_additions(outer)],
+        lambda x, pads, outer, value: Pad(x, summed(pads, outer), "constant", value),
+        when=[are_additions, lambda pads, outer: are_additions(summed(pads, outer))],
         says="one Pad",
     ),
 ]

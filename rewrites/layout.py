@@ -1,5 +1,8 @@
 """Transposes and reshapes. They move towards the inputs until they meet, and then they merge or cancel."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from eqsat.graph import Mismatch, Shape, dims
 from eqsat.graph.types import replaced
 from eqsat.ops import (
@@ -16,9 +19,11 @@ from eqsat.ops import (
     Softmax,
     Split,
     Term,
+    Tile,
     Transpose,
     Where,
 )
+from eqsat.ops.layout import WHOLE
 from eqsat.rules import Head, any_of, each, rule, same_type, variables
 
 from .common import (
@@ -87,9 +92,55 @@ def reshape_before_split(x: Term, axis: int, sizes: tuple[int, ...], index: int,
     return Pick(Split(whole, first, tuple(size // inner for size in sizes)), index)
 
 
-def reshape_before_softmax(softmax: Head, x: Term, s: Shape) -> Term | None:
-    after = axis_after(x.shape, s, softmax.attrs[0])
-    return softmax.op(Reshape(x, s), after[0]) if len(after) == 1 else None
+def reshape_before_softmax(softmax: Head, x: Term, s: Shape) -> Term:
+    return softmax.op(Reshape(x, s), same_axis(x.shape, s, softmax.attrs[0]))
+
+
+def reduce_before_reshape(root: Term, reduce: Head, x: Term, s: Shape) -> Term | None:
+    """Possible where each group of axes that the reshape forms is reduced as a whole, or not at all."""
+    axes, keep = reduce.attrs
+    touched = [(before, after) for before, after in blocks(x.shape, s) if set(after) & set(axes)]
+    if not touched or any(set(after) - set(axes) for _, after in touched):
+        return None
+    return reshaped(reduce.op(x, tuple(axis for before, _ in touched for axis in before), keep), root.shape)
+
+
+def same_axis(old: Shape, new: Shape, axis: int) -> int:
+    """Where an axis that a reshape leaves alone comes to stand."""
+    first, *others = axis_after(old, new, axis)
+    if others:
+        raise Mismatch("the reshape splits this axis")
+    return first
+
+
+def per_axis_reshaped(x: Term, items: Sequence[Any], idle: Any, old: Shape, new: Shape) -> tuple[Term, tuple[Any, ...]]:
+    """The operand and the attribute of a slice or a pad whose result is to have the shape `new` for `old`."""
+    shape, moved = list(new), [idle] * len(new)
+    for axis in (axis for axis, item in enumerate(items) if item != idle):
+        place = same_axis(old, new, axis)
+        shape[place], moved[place] = x.shape[axis], items[axis]
+    return reshaped(x, tuple(shape)), tuple(moved)
+
+
+def reshape_before_slice(x: Term, t: Shape, windows: Any, s: Shape) -> Term:
+    inner = Reshape(x, t)
+    return Slice(*per_axis_reshaped(inner, windows, WHOLE, Slice(inner, windows).shape, s))
+
+
+def reshape_before_pad(x: Term, t: Shape, pads: Any, mode: str, value: Any, s: Shape) -> Term:
+    inner = Reshape(x, t)
+    return Pad(*per_axis_reshaped(inner, pads, (0, 0), Pad(inner, pads, mode, value).shape, s), mode, value)
+
+
+def reshape_before_concat(x: Sequence[Term], t: Sequence[Shape], axis: int, s: Shape) -> Term:
+    place = same_axis(Concat([*map(Reshape, x, t)], axis).shape, s, axis)
+    return Concat([reshaped(part, replaced(s, place, shape[axis])) for part, shape in zip(x, t)], place)
+
+
+def gather_first(x: Term, p: Perm, y: Term, axis: int) -> Term:
+    source = p[axis]
+    places = [range(i, i + y.rank) if i == source else [i + (y.rank - 1) * (i > source)] for i in p]
+    return transposed(Gather(x, y, source), tuple(place for run in places for place in run))
 
 
 def reshape_indices(x: Term, y: Term, s: Shape) -> Term | None:
@@ -222,6 +273,20 @@ RULES = [
         stage=EXPLORE,
         says="Pad(Transpose(x, p))",
     ),
+    rule(
+        "transpose-before-tile",
+        Transpose(Tile(x, t), p),
+        lambda x, t, p: Tile(Transpose(x, p), permuted(t, p)),
+        stage=EXPLORE,
+        says="Tile(Transpose(x, p))",
+    ),
+    rule(
+        "transpose-after-gather",
+        Gather(Transpose(x, p), y, axis),
+        gather_first,
+        stage=EXPLORE,
+        says="Transpose(Gather(x, y))",
+    ),
     # Without this, one user of a value's old shape would keep the whole network above it in that shape.
     rule(
         "unflatten",
@@ -238,6 +303,37 @@ RULES = [
         lambda g, a, b, s: g(*operands_reshaped([a, b], g(a, b).shape, s)),
         stage=EXPLORE | MERGE,
         says="g(Reshape(a, s), Reshape(b, s))",
+    ),
+    rule(
+        "reshape-before-where",
+        Reshape(Where(x, a, b), s),
+        lambda x, a, b, s: Where(*operands_reshaped([x, a, b], Where(x, a, b).shape, s)),
+        stage=EXPLORE,
+        says="Where of the reshaped operands",
+    ),
+    rule(
+        "reshape-before-concat",
+        Reshape(Concat(each(Reshape(x, t)), axis), s),
+        reshape_before_concat,
+        stage=EXPLORE,
+        says="Concat(each(Reshape(x)))",
+    ),
+    rule(
+        "reshape-before-slice",
+        Reshape(Slice(Reshape(x, t), windows), s),
+        reshape_before_slice,
+        stage=EXPLORE,
+        says="Slice(Reshape(x))",
+    ),
+    rule(
+        "reshape-before-pad",
+        Reshape(Pad(Reshape(x, t), pads, mode, value), s),
+        reshape_before_pad,
+        stage=EXPLORE,
+        says="Pad(Reshape(x))",
+    ),
+    rule(
+        "reshape-after-reduce", reduce(Reshape(x, s)), reduce_before_reshape, stage=EXPLORE, says="Reshape(reduce(x))"
     ),
     rule(
         "reshape-after-binary",

@@ -2,12 +2,22 @@
 
 import math
 
-from eqsat.ops import Abs, Cast, Clip, Max, Min, Relu, Term, Where, Xor
-from eqsat.rules import broadcast, ones, rule, same_type, variables, widened, zeros
+from eqsat.graph.types import BOOL, FLOAT32, FLOATS, INTEGERS
+from eqsat.ops import Abs, And, Cast, Clip, Equal, LeakyRelu, Max, Min, Or, Relu, Term, Where, Xor
+from eqsat.rules import any_of, broadcast, filled, ones, rule, same_type, variables, widened, zeros
 
-from .common import EXPLORE, a, b, k, x, y, z
+from .common import EXPLORE, a, affine, b, c, d, f, k, x, y, z
 
 low, high, floor, ceiling = variables("low high floor ceiling")
+lattice, extreme = any_of("lattice", (And, Or, Min, Max)), any_of("extreme", (Min, Max))
+
+
+def is_bool(x: Term) -> bool:
+    return x.dtype == BOOL
+
+
+def is_integer(x: Term) -> bool:
+    return x.dtype in INTEGERS
 
 
 def are_ordered(a: Term, b: Term) -> bool:
@@ -37,6 +47,25 @@ RULES = [
     rule("or-false", [x | zeros, Xor(x, zeros)], broadcast(x)),
     rule("idempotent", [x & x, x | x, Min(x, x), Max(x, x)], x),
     rule("absorb", [x & (x | y), x | (x & y)], broadcast(x)),
+    rule("absorb-extreme", [Min(x, Max(x, y)), Max(x, Min(x, y))], broadcast(x), dtypes=INTEGERS),
+    rule("repeated-operand", lattice(lattice(x, y), x), lattice(x, y)),
+    rule("regroup-limits", extreme(extreme(x, c), d), extreme(x, extreme(c, d)), stage=EXPLORE),
+    rule("never", [x & ~x, Xor(x, x), x < x], lambda root: filled(root, False), says="false"),
+    rule("always", [x | ~x, Xor(x, ~x)], lambda root: filled(root, True), says="true"),
+    rule(
+        "equal-to-itself",
+        [Equal(x, x), x <= x],
+        lambda root: filled(root, True),
+        when=lambda x: not x.bounds.nan,
+        says="true",
+    ),
+    rule("is-true", Equal(x, ones), broadcast(x), when=is_bool),
+    rule("is-false", [Equal(x, zeros), Xor(x, ones)], lambda root, x: widened(~x, root.shape), when=is_bool, says="~x"),
+    rule("less-or-equal", (a < b) | Equal(a, b), a <= b),
+    rule("factor-and", (x & a) | (x & b), x & (a | b), stage=EXPLORE),
+    rule("factor-or", (x | a) & (x | b), x | (a & b), stage=EXPLORE),
+    rule("not-through-and", ~(~a & b), a | ~b, stage=EXPLORE),
+    rule("not-through-or", ~(~a | b), a & ~b, stage=EXPLORE),
     rule("not-and-not", ~a & ~b, ~(a | b)),
     rule("not-or-not", ~a | ~b, ~(a & b)),
     rule("not-less", ~(a < b), b <= a, when=are_ordered),
@@ -53,6 +82,26 @@ RULES = [
     rule("where-and", Where(x, Where(y, a, b), b), Where(x & y, a, b), stage=EXPLORE),
     rule(
         "where-is-cast", Where(x, ones, zeros), lambda root, x: widened(Cast(x, root.dtype), root.shape), says="Cast(x)"
+    ),
+    rule("unary-after-where", Where(x, f(a), f(b)), f(Where(x, a, b)), stage=EXPLORE),
+    rule("constant-into-where", affine(Where(x, c, d), k), Where(x, affine(c, k), affine(d, k)), stage=EXPLORE),
+    rule("where-is-max", [Where(x < y, y, x), Where(x <= y, y, x)], Max(x, y), when=is_integer),
+    rule("where-is-min", [Where(x < y, x, y), Where(x <= y, x, y)], Min(x, y), when=is_integer),
+    rule("where-is-relu", [Where(x < 0, 0, x), Where(x <= 0, 0, x)], Relu(x), when=same_type(x), dtypes=FLOATS),
+    rule(
+        "where-is-abs",
+        [Where(x < 0, -x, x), Where(x > 0, x, -x), Where(x >= 0, x, -x)],
+        Abs(x),
+        when=same_type(x),
+        dtypes=FLOATS,
+    ),
+    rule(
+        "leaky-relu",
+        [Where(x < 0, x * k, x), Where(x > 0, x, x * k), Where(x >= 0, x, x * k), Max(x, x * k)],
+        lambda x, k: LeakyRelu(x, k.bounds.low),
+        when=[same_type(x), is_number, lambda k: 0 < k.bounds.low <= 1],
+        dtypes=[FLOAT32],
+        says="LeakyRelu(x, k)",
     ),
     rule("max-by-range", Max(a, b), broadcast(a), when=is_at_least),
     rule("min-by-range", Min(a, b), broadcast(a), when=is_at_most),

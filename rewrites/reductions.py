@@ -1,13 +1,28 @@
 """Reductions that merge, vanish or take a reshape in."""
 
-from eqsat.graph import Shape
+from eqsat.graph import Shape, dims
+from eqsat.graph.types import aligned
 from eqsat.ops import ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Reshape, Term
-from eqsat.rules import ROUNDING, Head, any_of, rule
+from eqsat.rules import ROUNDING, Head, any_of, rule, variables
 
-from .common import reshaped, s, x
+from .common import EXPLORE, WIDE, c, is_gentle, k, reshaped, s, x
 from .layout import reduce
 
 outer = any_of("outer", (ReduceSum, ReduceProd, ReduceMean, ReduceMax, ReduceMin))
+linear = any_of("linear", (ReduceSum, ReduceMean))
+axes, keep = variables("axes keep")
+
+
+def is_count(root: Term, x: Term, axes: tuple[int, ...], keep: bool, k: Term) -> bool:
+    return (
+        0 != k.bounds.only == dims.product(x.shape[axis] for axis in axes) and k.rank <= ReduceSum(x, axes, keep).rank
+    )
+
+
+def is_flat(linear: Head, x: Term, c: Term) -> bool:
+    """The scale is the same for all that is summed. Where axes are dropped, it is a scalar."""
+    axes, keep = linear.attrs
+    return not c.rank or (keep and (x * c).shape == x.shape and all(aligned(c.shape, x.rank)[i] == 1 for i in axes))
 
 
 def reduced_once(root: Term, outer: Head, reduce: Head, x: Term) -> Term:
@@ -37,6 +52,32 @@ RULES = [
         when=lambda outer, reduce, x: outer.op is reduce.op and (x.dtype.kind == "f" or outer.op is not ReduceMean),
         tags=ROUNDING,
         says="reduce(x) over the axes of both",
+    ),
+    rule(
+        "sum-is-mean",
+        ReduceSum(x, axes, keep) / k,
+        ReduceMean(x, axes, keep),
+        when=is_count,
+        tags=ROUNDING,
+        dtypes=WIDE,
+    ),
+    rule(
+        "scale-out-of-sum",
+        linear(x * c),
+        linear(x) * c,
+        when=[is_flat, is_gentle],
+        tags=ROUNDING,
+        dtypes=WIDE,
+        stage=EXPLORE,
+    ),
+    rule(
+        "scale-into-sum",
+        linear(x) * c,
+        linear(x * c),
+        when=[is_flat, is_gentle],
+        tags=ROUNDING,
+        dtypes=WIDE,
+        stage=EXPLORE,
     ),
     rule("keep-dims", Reshape(reduce(x), s), with_other_keepdims, says="reduce(x) with the other keepdims"),
 ]

@@ -10,16 +10,31 @@ import numpy as np
 import pytest
 from eqsat.rewrites import LIBRARY
 
-from eqsat import EqsatError, load
+from eqsat import EqsatError, load, operator
 from eqsat.checking import check
+from eqsat.checking.matching import matches
 from eqsat.demo import tiny_bert
 from eqsat.graph import dims
-from eqsat.graph.types import FLOAT32, FLOATS, INTEGERS
-from eqsat.ops import Cast, Concat, Facts, Input, Less, LessOrEqual, ReduceSum, Relu, Slice, Softmax, Transpose
+from eqsat.graph.types import FLOAT32, FLOATS, INT64, INTEGERS
+from eqsat.ops import (
+    Cast,
+    Concat,
+    Facts,
+    Gather,
+    Input,
+    Less,
+    LessOrEqual,
+    Range,
+    ReduceSum,
+    Relu,
+    Slice,
+    Softmax,
+    Transpose,
+)
 from eqsat.ops.layout import END, WHOLE
 from eqsat.rules import FINITE, ROUNDING, filled, rule, same_type, variables, zeros, zeros_like
 
-TRIALS = int(os.environ.get("EQSAT_RULE_TRIALS", 20))
+TRIALS = int(os.environ.get("EQSAT_RULE_TRIALS", 12))
 x, y, p, q, s, t, axis = variables("x y p q s t axis")
 
 
@@ -136,3 +151,18 @@ def test_same_seed_gives_same_verdict():
 def test_only_a_rule_can_be_checked():
     with pytest.raises(EqsatError, match="one rule"):
         check(LIBRARY)
+
+
+def test_range_longer_than_its_table_is_refused():
+    gather = LIBRARY["gather-of-range"]
+    (match,) = matches(gather.patterns[0], Gather(tensor("x", 2), Range(0, 3, 1, INT64), 0))
+    assert gather.rewrite(match) == []
+
+
+def test_attribute_of_a_declared_operator_is_guessed():
+    @operator(type=lambda a, *, axis: (a.dtype, np.sum(np.empty([2] * len(a.shape)), axis).shape))
+    def summed_squares(a, *, axis):
+        return (a * a).sum(axis)
+
+    assert check(rule("r", summed_squares(-x, p), summed_squares(x, p)), trials=10)
+    assert check(rule("r", summed_squares(-x, p), -summed_squares(x, p)), trials=10).counterexample

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from eqsat import ops
-from eqsat.checking.draws import FRACTIONS, SIZES, SPECIAL, WHOLE, Draw, elements
+from eqsat.checking.draws import FRACTIONS, SPECIAL, WHOLE, Draw, elements
 from eqsat.checking.operators import DRAWERS, dtypes_of, elementwise
 from eqsat.graph import Array, DType, Mismatch, Shape, dims
 from eqsat.graph.constants import literal
@@ -120,7 +120,7 @@ class Place:
         self.op, self.draw, self.want, self.shape = op, instance.draw, want, want.dims
         self._instance, self._patterns, self._given = instance, patterns, dict(zip(op.attrs, attrs))
         self._repeats = bool(patterns) and patterns[0].op is Each
-        counts = {ops.Gemm: (2, 3), ops.Attention: (3, 4)}.get(op, (2, 2, 3, 1))
+        counts = {ops.Gemm: (2, 3), ops.ScaledGemm: (2, 3), ops.Attention: (3, 4)}.get(op, (2, 2, 3, 1))
         self.count = self.draw.pick(counts) if self._repeats else len(patterns)
         self._outside = set(instance.bound)
         self._operands: dict[int, Term] = {}
@@ -158,8 +158,8 @@ class Place:
             DRAWERS.get(self.op, elementwise)(self)
             attrs = tuple(self._attrs[name] for name in self.op.attrs)
             term = Term(self.op, attrs, tuple(self._operands[i] for i in range(self.count)))
-            size = dims.evaluate(dims.product(term.shape), dict.fromkeys(SIZES, 2))
-        except (IndexError, ValueError) as error:  # an attribute that was settled elsewhere does not fit here
+            size = dims.evaluate(dims.product(term.shape), {}, 2)
+        except (IndexError, TypeError, ValueError) as error:  # an attribute, guessed or settled elsewhere, does not fit
             raise Mismatch(str(error)) from error
         if self._dtype not in dtypes_of(self.op) or not 0 <= size <= MAX_ELEMENTS:
             raise Mismatch(f"{self.op} does not take {self._dtype}, or gives too much")

@@ -17,6 +17,7 @@ from eqsat.graph.types import BOOL, FLOAT32, INT32, INT64, aligned, replaced
 from eqsat.ops import Op, Sliding, Trait
 from eqsat.ops.bounds import INF, Bounds
 from eqsat.ops.composites import SIXTH
+from eqsat.ops.declared import Declared
 from eqsat.ops.layout import END, WHOLE, Window, window
 from eqsat.ops.op import concrete
 
@@ -63,7 +64,8 @@ def elementwise(p: Place) -> None:
         found = p.operand(i, own, BOOL if p.op is ops.Where and i == 0 else None).shape
         shape = shape if found == own else found
     for name in p.op.attrs:
-        p.attr(name, p.draw.pick((0.5, SIXTH, 2.0, -1.0)))
+        axes = (0, 1, -1, (0,), (1, 0)) if isinstance(p.op, Declared) else ()
+        p.attr(name, p.draw.pick((0.5, SIXTH, 2.0, -1.0, *axes)))
 
 
 @draws(ops.Cast)
@@ -209,10 +211,11 @@ def _matmul(p: Place) -> None:
     p.operand(1, a.shape[-1:] if p.draw.chance(0.07) else (*right, a.shape[-1], columns))
 
 
-@draws(ops.Gemm)
+@draws(ops.Gemm, ops.ScaledGemm)
 def _gemm(p: Place) -> None:
     rows, columns = (*p.draw.shape(2), *p.shape)[-2:]
     flip_a, flip_b = p.attr("flip_a", p.draw.chance(0.3)), p.attr("flip_b", p.draw.chance(0.3))
+    p.attr("alpha", 0.5)
     a = p.operand(0, (rows, p.draw.dim())[:: -1 if flip_a else 1])
     b = p.operand(1, (a.shape[not flip_a], columns)[:: -1 if flip_b else 1])
     if p.count > 2:

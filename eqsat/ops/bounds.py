@@ -96,6 +96,14 @@ def divided(a: Bounds, b: Bounds) -> Bounds:
     return Bounds(min(corners), max(corners), a.nan or b.nan)
 
 
+def lesser(a: Bounds, b: Bounds) -> Bounds:
+    return Bounds(min(a.low, b.low), min(a.high, b.high), a.nan or b.nan)
+
+
+def greater(a: Bounds, b: Bounds) -> Bounds:
+    return Bounds(max(a.low, b.low), max(a.high, b.high), a.nan or b.nan)
+
+
 def truth(always: bool, never: bool) -> Bounds:
     return TRUE if always else FALSE if never else EITHER
 

@@ -13,7 +13,7 @@ from eqsat.graph.types import Array, Mismatch, TensorType, replaced, same_size
 from eqsat.ops.elementwise import TRANSCENDENTAL, Erf, HardSigmoid, Sigmoid, Sqrt, Tanh, common_dtype, unary
 from eqsat.ops.layout import END, WHOLE, Concat, Gather, Reshape, Slice, Transpose
 from eqsat.ops.op import Facts, Op, Ref, Term, Trait, concrete, const, of_type, ref
-from eqsat.ops.products import DENSE, per_channel
+from eqsat.ops.products import DENSE, Gemm, per_channel
 from eqsat.ops.reductions import ReduceMean, Softmax
 
 GELU_CUBE, GELU_SLOPE = 0.044715, math.sqrt(2 / math.pi)
@@ -80,6 +80,11 @@ def _transposed_product(a: Term, b: Term) -> Term:
     return a @ Transpose(b, (*range(b.rank - 2), b.rank - 1, b.rank - 2))
 
 
+def _scaled_gemm(operands: list[Term], flip_a: bool, flip_b: bool, alpha: float) -> Term:
+    a, b, *addend = operands
+    return sum(addend, Gemm([a, b], flip_a, flip_b) * alpha)
+
+
 def _attention_type(operands: list[Facts], scale: float, heads: tuple[int, int] | None) -> Facts:
     q, k, v = (facts.dims for facts in operands[:3])
     if not len(q) == len(k) == len(v) == (3 if heads else 4):
@@ -135,6 +140,15 @@ TransposedMatMul = _composite(
     _transposed_product,
     traits=Trait.FUSED,
     flops=lambda a, b: a[-1] / DENSE,
+)
+# As Gemm, with a factor on the product.
+ScaledGemm = _composite(
+    "ScaledGemm",
+    None,
+    ("flip_a", "flip_b", "alpha"),
+    lambda operands, flip_a, flip_b, alpha: Gemm.type(operands, flip_a, flip_b),
+    _scaled_gemm,
+    flops=lambda shapes, flip_a, flip_b, alpha: shapes[0][not flip_a] / DENSE * 1.05,
 )
 # Both normalize over the last `count` axes.
 LayerNorm = _composite(

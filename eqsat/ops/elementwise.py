@@ -171,6 +171,12 @@ def _where_bounds(condition: Facts, x: Facts, y: Facts) -> Bounds:
     return b.hull(x.bounds, y.bounds) if only is None else x.bounds if only else y.bounds
 
 
+def _prelu_type(x: Facts, slope: Facts) -> Facts:
+    if broadcast_shapes(x.dims, slope.dims) != x.dims:
+        raise Mismatch(f"a slope of {slope.type} would widen {x.type}")
+    return Facts(common_dtype(x, slope), x.shape)
+
+
 def _predicate(x: Facts) -> Facts:
     return Facts(BOOL, x.shape)
 
@@ -213,6 +219,9 @@ Atan = _function("Atan", np.arctan, -math.pi / 2, math.pi / 2)
 Softplus = _function("Softplus", lambda x: np.logaddexp(x, x.dtype.type(0)), 0)
 Softsign = _function("Softsign", lambda x: x / (1 + np.abs(x)), -1, 1)
 Elu = _function("Elu", lambda x, alpha: np.where(x < 0, np.expm1(x) * x.dtype.type(alpha), x), attrs=("alpha",))
+Selu = _function("Selu", lambda x, alpha, gamma: Elu.run([x], (alpha,)) * x.dtype.type(gamma), attrs=("alpha", "gamma"))
+Mish = _function("Mish", lambda x: x * np.tanh(Softplus.run([x], ())))
+Tan = _function("Tan", np.tan)
 
 Add = _binary("Add", np.add, b.added, True, symbolic=lambda x, y: x + y)
 Sub = _binary("Sub", np.subtract, lambda x, y: b.added(x, b.negated(y)), symbolic=lambda x, y: x - y)
@@ -246,14 +255,11 @@ Mod = _binary(
 FMod = _binary(
     "FMod", lambda x, y: _remainder(np.fmod, x, y), None, symbolic=_symbolic_remainder, finite=lambda x, y: False
 )
-Min = _binary(
-    "Min", np.minimum, lambda x, y: Bounds(*map(min, x[:2], y[:2]), x.nan or y.nan), True, symbolic=dims.minimum
-)
-Max = _binary(
-    "Max", np.maximum, lambda x, y: Bounds(*map(max, x[:2], y[:2]), x.nan or y.nan), True, symbolic=dims.maximum
-)
+Min = _binary("Min", np.minimum, b.lesser, True, symbolic=dims.minimum)
+Max = _binary("Max", np.maximum, b.greater, True, symbolic=dims.maximum)
+PRelu = _binary("PRelu", lambda x, slope: np.where(x > 0, x, x * slope), None, type=_prelu_type)
 And = _binary("And", np.logical_and, b.multiplied, True, symbolic=lambda x, y: x * y)
-Or = _binary("Or", np.logical_or, lambda x, y: Bounds(max(x.low, y.low), max(x.high, y.high)), True, symbolic=max)
+Or = _binary("Or", np.logical_or, b.greater, True, symbolic=max)
 Xor = _binary("Xor", np.logical_xor, None, True)
 Equal = _binary("Equal", np.equal, b.equal, True, BOOL, symbolic=_decided(b.equal))
 # Greater and GreaterOrEqual are these two with their operands swapped.

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,24 +30,33 @@ class Sliding(NamedTuple):
     def padded(self) -> bool:
         return any(map(any, self.pads))
 
-    def extent(self, lengths: Shape, kernel: Ints) -> Shape:
+    def rooms(self, lengths: Shape, kernel: Ints) -> Shape:
+        """How far the kernel can move along each axis."""
         if not len(lengths) == len(kernel) == len(self.strides) == len(self.dilations) == len(self.pads):
             raise Mismatch(f"a kernel of {len(kernel)} axes on {len(lengths)} spatial axes")
         rooms = [n + sum(p) - (k - 1) * d - 1 for n, k, d, p in zip(lengths, kernel, self.dilations, self.pads)]
         if any(dims.span(room)[1] < 0 for room in rooms):
             raise Mismatch("the kernel is larger than the input")
-        return tuple(dims.floordiv(room, stride) + 1 for room, stride in zip(rooms, self.strides))
+        return tuple(rooms)
+
+    def extent(self, lengths: Shape, kernel: Ints) -> Shape:
+        return tuple(dims.floordiv(room, step) + 1 for room, step in zip(self.rooms(lengths, kernel), self.strides))
 
     def taps(self, kernel: Ints, counts: Ints) -> Iterator[tuple[Ints, tuple[Any, ...]]]:
         """Each place in the kernel, with the index of the padded elements that it meets in `counts` steps."""
         for place in itertools.product(*map(range, kernel)):
             axes = zip(place, self.dilations, self.strides, counts)
-            yield place, (..., *(slice(i * d, i * d + (n - 1) * s + 1, s) for i, d, s, n in axes))
+            yield place, _trailing(slice(i * d, i * d + (n - 1) * s + 1, s) for i, d, s, n in axes)
 
     def windows(self, x: Array, kernel: Ints, fill: float = 0) -> Iterator[tuple[Ints, Array]]:
         padded = np.pad(x, [(0, 0), (0, 0), *self.pads], constant_values=fill)
         counts = concrete(self.extent(x.shape[2:], kernel))
         return ((place, padded[index]) for place, index in self.taps(kernel, counts))
+
+
+def _trailing(items: Iterable[int | slice]) -> Any:
+    """An index of the last axes."""
+    return (..., *items)
 
 
 def _matmul_type(a: Facts, b: Facts) -> Facts:
@@ -88,7 +97,7 @@ def _conv(x: Array, w: Array, sliding: Sliding, groups: int) -> Array:
     counts = concrete(sliding.extent(x.shape[2:], w.shape[2:]))
     grouped = w.reshape(groups, len(w) // groups, *w.shape[1:])
     total = sum(
-        grouped[(..., *place)] @ window.reshape(len(x), groups, w.shape[1], math.prod(counts))
+        grouped[_trailing(place)] @ window.reshape(len(x), groups, w.shape[1], math.prod(counts))
         for place, window in sliding.windows(x, w.shape[2:])
     )
     return np.reshape(total, (len(x), len(w), *counts))
@@ -109,12 +118,14 @@ def _deconv_type(x: Facts, w: Facts, sliding: Sliding, groups: int, extra: Ints)
 
 def _deconv(x: Array, w: Array, sliding: Sliding, groups: int, extra: Ints) -> Array:
     full = concrete(tuple(_spread(x.shape[2:], w.shape[2:], sliding, extra)))
+    if any(n < sum(pads) for n, pads in zip(full, sliding.pads)):
+        raise Mismatch("more is cut off than there is")
     result = np.zeros((len(x), w.shape[1] * groups, *full), x.dtype)
     grouped = w.reshape(groups, len(w) // groups, *w.shape[1:]).swapaxes(1, 2)
     columns = x.reshape(len(x), groups, len(w) // groups, math.prod(x.shape[2:]))
     for place, index in sliding.taps(w.shape[2:], x.shape[2:]):
-        result[index] += (grouped[(..., *place)] @ columns).reshape(*result.shape[:2], *x.shape[2:])
-    return result[(..., *(slice(before, n - after) for n, (before, after) in zip(full, sliding.pads)))]
+        result[index] += (grouped[_trailing(place)] @ columns).reshape(*result.shape[:2], *x.shape[2:])
+    return result[_trailing(slice(before, n - after) for n, (before, after) in zip(full, sliding.pads))]
 
 
 def per_channel(vector: Term, rank: int) -> Term:
@@ -142,7 +153,14 @@ def _with_bias(plain: Op) -> Op:
 
 
 def _pool_type(x: Facts, kernel: Ints, sliding: Sliding, *rest: Any) -> Facts:
-    return Facts(x.dtype, (*x.dims[:2], *sliding.extent(x.dims[2:], kernel)))
+    return Facts(x.dtype, (*x.dims[:2], *map(_pooled, sliding.rooms(x.dims[2:], kernel), sliding.strides)))
+
+
+def _pooled(room: Dim, stride: int) -> Dim:
+    """ONNX Runtime rounds towards zero, and so pools an axis that is a little shorter than the kernel."""
+    if stride == 1:
+        return room + 1
+    return dims.floordiv(dims.maximum(room, 0), stride) - dims.floordiv(dims.maximum(-room, 0), stride) + 1
 
 
 def _max_pool(x: Array, kernel: Ints, sliding: Sliding) -> Array:

@@ -34,7 +34,7 @@ def _extreme_bounds(x: Facts, axes: Axes, keep: bool) -> Bounds:
 
 
 def _mean(x: Array, axes: Axes, keep: bool) -> Array:
-    if x.dtype.kind != "f" or not x.size:
+    if x.dtype.kind != "f" or not all(x.shape[axis] for axis in axes):
         raise ValueError("runtimes disagree on this mean")
     return np.asarray(x.mean(axes, np.float64, keepdims=keep), x.dtype)
 
@@ -53,7 +53,9 @@ def _reduction(name: str, kernel: Callable[..., Any], **more: Any) -> Op:
 
 def _log_softmax(x: Array, axis: int) -> Array:
     shifted = x.astype(np.float64) - x.max(axis, keepdims=True, initial=-INF)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
+    # The largest term is 1, beside which the others could vanish.
+    others = np.where(shifted == 0, 0, np.exp(shifted)).sum(axis, keepdims=True)
+    return np.asarray(shifted - np.log1p(others + ((shifted == 0).sum(axis, keepdims=True) - 1)))
 
 
 def _along(name: str, kernel: Callable[..., Any], **more: Any) -> Op:

@@ -31,11 +31,14 @@ _KERNELS = {
     for name in names.split()
 }
 
+# Before these opsets, the kernels take only the usual types.
+_WIDER_SINCE = {"Clip": 12, "Min": 12, "Max": 12}
+
 
 @cache
 def has_kernel(op: str, opset: int, dtype: DType) -> bool:
     """`dtype` is that of the operand which the operator works on."""
-    runnable = _KERNELS.get(op, _USUAL)
+    runnable = _KERNELS.get(op, _USUAL) if opset >= _WIDER_SINCE.get(op, 0) else _USUAL
     return (runnable is None or dtype in runnable) and is_standard(op, opset, dtype)
 
 

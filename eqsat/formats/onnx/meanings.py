@@ -127,8 +127,8 @@ def _fits_schema(node: Node, opset: int) -> bool:
 
 
 # Operators that have the same name and operands here as in the core, and no attribute.
-_PLAIN = """Abs Add And Atan Ceil Cos Div Equal Erf Exp Floor HardSwish IsNaN Less LessOrEqual Log MatMul Mul Neg Not Or
-Pow Reciprocal Relu Round Sigmoid Sign Sin Softplus Softsign Sqrt Sub Tanh Where Xor"""
+_PLAIN = """Abs Add And Atan Ceil Cos Div Equal Erf Exp Floor HardSwish IsNaN Less LessOrEqual Log MatMul Mish Mul Neg
+Not Or Pow PRelu Reciprocal Relu Round Sigmoid Sign Sin Softplus Softsign Sqrt Sub Tan Tanh Where Xor"""
 PLAIN: dict[str, Op] = {name: getattr(ops, name) for name in _PLAIN.split()}
 means(_PLAIN)(lambda n: PLAIN[n.node.op](*n.all))
 means("Identity", any_dtype=True)(lambda n: ops.Identity(n[0]))
@@ -139,6 +139,9 @@ means("LeakyRelu", "alpha")(lambda n: ops.LeakyRelu(n[0], n.attr("alpha", float(
 means("Elu", "alpha")(lambda n: ops.Elu(n[0], n.attr("alpha", 1.0)))
 means("HardSigmoid", "alpha beta")(
     lambda n: ops.HardSigmoid(n[0], n.attr("alpha", float(np.float32(0.2))), n.attr("beta", 0.5))
+)
+means("Selu", "alpha gamma")(
+    lambda n: ops.Selu(n[0], n.attr("alpha", 1.6732631921768188), n.attr("gamma", 1.0507010221481323))
 )
 means("Swish", "alpha")(lambda n: ops.Swish(n[0]) if n.attr("alpha", 1.0) == 1 else None)
 
@@ -244,7 +247,11 @@ def factors(dim: Dim) -> frozenset[Dim]:
     """Dimensions of which one is zero whenever `dim` is."""
     if not isinstance(dim, Sym):
         return frozenset([0] if dim == 0 else [])
-    parts = [dims.from_terms([((atom,), 1)]) for atom in dim.terms[0][0]] if len(dim.terms) == 1 else [dim]
+    common = [atom for atom in dict.fromkeys(dim.terms[0][0]) if all(atom in atoms for atoms, _ in dim.terms)]
+    parts = [dims.from_terms([((atom,), 1)]) for atom in common]
+    if len(dim.terms) > 1 and (rest := dims.exact_quotient(dim, dims.product(parts))) is not None:
+        step = math.gcd(*(factor for atoms, factor in dims.terms_of(rest) if atoms))
+        parts += [] if dict(dims.terms_of(rest)).get((), 0) % step else [rest]  # 2*n - 1 is never 0
     return frozenset(part for part in parts if dims.span(part)[0] <= 0)
 
 
@@ -396,8 +403,8 @@ def _gemm(n: Read) -> Term | None:
         return ops.Gemm([n[i] for i in range(2 + n.has(2))], *flips)
     if n[0].dtype != FLOAT32 or not alpha or not beta:
         return None
-    product = ops.Gemm([n[0], n[1]], *flips) * alpha
-    return product + n[2] * beta if n.has(2) else product
+    product: Term = ops.Gemm([n[0], n[1]], *flips) * alpha
+    return product + n[2] * float(beta) if n.has(2) else product
 
 
 def _sliding(n: Read, kernel: tuple[int, ...]) -> Sliding:

@@ -37,8 +37,8 @@ RANDOM = {
 }
 # Operators that we fold with ONNX's reference kernels, because those agree with the runtimes.
 _FOLDED = """Acos Acosh ArgMax ArgMin Asin Asinh Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cosh CumSum
-DepthToSpace Einsum EyeLike GatherND IsInf NonZero PRelu Range ReduceL1 ReduceL2 ReduceSumSquare ScatterElements
-ScatterND Sinh SpaceToDepth Tan Trilu"""
+DepthToSpace Einsum EyeLike GatherND IsInf NonZero Range ReduceL1 ReduceL2 ReduceSumSquare ScatterElements
+ScatterND Sinh SpaceToDepth Trilu"""
 FOLDED = frozenset(_FOLDED.split())
 MAX_FOLDED_BYTES = 64 << 20
 

@@ -9,12 +9,14 @@ from onnx import ModelProto, helper
 
 from eqsat.errors import EqsatError, printable
 from eqsat.formats.onnx.format import Onnx
+from eqsat.formats.onnx.meanings import factors
 from eqsat.formats.onnx.nodes import schema_of
 from eqsat.graph import Constant, Graph, Names, Node
 from eqsat.graph.constants import literal
 from eqsat.graph.types import NUMBERS
+from eqsat.ops import Attention, Facts, Term
 from eqsat.ops.analysis import Analysis, analyse
-from eqsat.ops.op import Facts
+from eqsat.ops.format import Scope, Spelling
 
 # Opsets at which an operator came to compute something else from the same node, beyond what its schema shows.
 CHANGED = {
@@ -32,10 +34,21 @@ CHANGED = {
 RENAMED = {"value": "constant_value", "k": "K"}
 
 
+class _Raised(Onnx):
+    """Whoever raises the opset asks for Attention, although ONNX Runtime's kernel then refuses an empty input."""
+
+    def spell(self, term: Term, scope: Scope) -> Spelling | None:
+        if term.op is Attention:
+            sizes = {size for operand in term.args for dim in operand.shape for size in factors(dim)}
+            scope = Scope(scope.nonzero | (sizes - {0}))
+        return super().spell(term, scope)
+
+
 def with_opset(graph: Graph, opset: int) -> Graph:
     old = graph.format
     assert isinstance(old, Onnx)
-    if not old.opset <= opset <= (newest := onnx.defs.onnx_opset_version()):
+    newest = onnx.defs.onnx_opset_version()
+    if not old.opset <= opset <= newest:
         raise EqsatError(f"the opset is {old.opset}, and can only be raised, to {newest} at most")
     shell = ModelProto()
     shell.CopyFrom(old.shell)
@@ -43,7 +56,7 @@ def with_opset(graph: Graph, opset: int) -> Graph:
         if entry.domain in ("", "ai.onnx"):
             entry.version = opset
     shell.ir_version = max(shell.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", opset)]))
-    new = Onnx(shell, old.records)
+    new = _Raised(shell, old.records)
     new.notes, new.external = old.notes, old.external
     return _Carrier(old.opset, new, Names(graph.names())).graph(graph.pruned(), None)
 
@@ -110,6 +123,9 @@ class _Carrier:
         axis = node.attrs.get("axis", 1)
         if axis == -1 or (x.shape is not None and axis == len(x.shape) - 1):
             return [Node(node.op, node.inputs, node.outputs, {"axis": -1}, node.name)]
+        # Without allowzero, the way back can give a size of 0 only to the first axis.
+        if self.new < 14 and (not x.shape or any(map(factors, x.shape[bool(axis % len(x.shape)) :]))):
+            raise self.refusal(node)
         shape, flat, done = (self.names.fresh(stem) for stem in ("shape", "flat", "rows"))
         return [
             Node("Shape", node.inputs, (shape,)),

@@ -64,7 +64,7 @@ def spell(term: Term, opset: int, scope: Scope) -> Spelling | None:
 spells(*(op for op in PLAIN.values() if op is not ops.HardSwish), ops.Identity, ops.Min, ops.Max, ops.Mod)(
     lambda target, term, *operands: Spelling(term.op.name, operands)
 )
-spells(ops.LeakyRelu, ops.Elu, ops.HardSigmoid, ops.Transpose, ops.Gather, ops.GatherElements)(
+spells(ops.LeakyRelu, ops.Elu, ops.Selu, ops.HardSigmoid, ops.Transpose, ops.Gather, ops.GatherElements)(
     lambda target, term, *_: Spelling(term.op.name, term.args, dict(zip(term.op.attrs, term.attrs)))
 )
 spells(ops.FMod)(lambda target, term, x, y: Spelling("Mod", [x, y], {"fmod": 1}))
@@ -188,10 +188,11 @@ def _softmax(target: Target, term: Term, x: Term, axis: int) -> Spelling | None:
     return Spelling(term.op.name, [x], {"axis": axis}) if target.opset >= 13 or axis == x.rank - 1 else None
 
 
-@spells(ops.Gemm)
-def _gemm(target: Target, term: Term, operands: list[Term], flip_a: bool, flip_b: bool) -> Spelling | None:
-    flips = {name: 1 for name, flip in (("transA", flip_a), ("transB", flip_b)) if flip}
-    return Spelling("Gemm", operands, flips) if len(operands) == 3 or target.opset >= 11 else None
+@spells(ops.Gemm, ops.ScaledGemm)
+def _gemm(target: Target, term: Term, operands: list[Term], a: bool, b: bool, alpha: float = 1) -> Spelling | None:
+    flips = {name: 1 for name, flip in (("transA", a), ("transB", b)) if flip}
+    attrs = flips if alpha == 1 else {**flips, "alpha": float(alpha)}
+    return Spelling("Gemm", operands, attrs) if len(operands) == 3 or target.opset >= 11 else None
 
 
 def _sliding(kernel: Shape, sliding: Sliding) -> dict[str, Any]:
@@ -218,14 +219,18 @@ def _pool(target: Target, term: Term, x: Term, kernel: Any, sliding: Sliding, *c
 
 
 @spells(ops.LayerNorm, ops.RMSNorm)
-def _norm(target: Target, term: Term, x: Term, scale: Term, *rest: Any) -> Spelling:
+def _norm(target: Target, term: Term, x: Term, scale: Term, *rest: Any) -> Spelling | None:
     *shift, count, epsilon = rest
+    if any(map(target.zero_causes, scale.shape)):
+        return None  # ONNX Runtime refuses to normalize nothing
     operands = [x, scale, *(operand for operand in shift if operand.bounds.only != 0)]
     return Spelling(f"{term.op.name}alization", operands, {"axis": -count, "epsilon": float(np.float32(epsilon))})
 
 
 @spells(ops.Attention)
-def _attention(target: Target, term: Term, operands: list[Term], scale: float, heads: Any) -> Spelling:
+def _attention(target: Target, term: Term, operands: list[Term], scale: float, heads: Any) -> Spelling | None:
+    if any(target.zero_causes(dim) for operand in operands[:3] for dim in operand.shape):
+        return None  # ONNX Runtime's kernel refuses an empty batch or sequence
     counts = {"q_num_heads": heads[0], "kv_num_heads": heads[1]} if heads else {}
     return Spelling("Attention", operands, {"scale": float(scale), **counts})
 

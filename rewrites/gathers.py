@@ -1,0 +1,105 @@
+"""Gathers that merge, or that are slices."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from eqsat.graph import Shape, dims
+from eqsat.graph.constants import SMALL
+from eqsat.graph.types import INT32, INT64, replaced
+from eqsat.ops import Cast, Concat, Gather, Range, Reshape, Slice, Term, const
+from eqsat.ops.layout import END, WHOLE
+from eqsat.rules import each, rule, widened
+
+from .common import EXPLORE, axis, c, d, q, reshaped, s, t, x, y
+from .constants import fill
+from .indexing import Windows, between, indices_of, sliced
+from .layout import windows
+
+
+def gather_as_slice(root: Term, x: Term, c: Term, axis: int) -> Term | None:
+    if not 0 < c.value.size <= SMALL:
+        return None
+    first, *_ = taken = c.array.ravel().tolist()
+    if taken != list(range(first, first + len(taken))) or first < 0 <= taken[-1]:
+        return None
+    return (
+        reshaped(between(x, axis, first, taken[-1] + 1 or END), root.shape) if isinstance(x.shape[axis], int) else None
+    )
+
+
+def gather_of_fill(root: Term, x: Term, fill: Term, axis: int) -> Term | None:
+    """An index that is never used may be out of range."""
+    length, index = x.shape[axis], fill.bounds.low
+    if not isinstance(length, int) or not -length <= index < length or all(dim == 1 for dim in fill.shape):
+        return None
+    return widened(Gather(x, const(np.full((1,) * fill.rank, index, INT64)), axis), root.shape)
+
+
+def gather_of_slice(x: Term, windows: Windows, c: Term, axis: int) -> Term | None:
+    taken = indices_of(windows[axis], x.shape[axis])
+    if windows[axis] == WHOLE or len(taken) > SMALL:
+        return None
+    return Gather(sliced(x, replaced(windows, axis, WHOLE)), Gather(const(taken, INT64), c, 0), axis)
+
+
+def slice_as_gather(x: Term, windows: Windows, s: Shape) -> Term | None:
+    """The slice takes one item of one axis, and the reshape drops that axis."""
+    axes = [axis for axis, window in enumerate(windows) if window != WHOLE]
+    if len(axes) != 1 or s != x.shape[: axes[0]] + x.shape[axes[0] + 1 :]:
+        return None
+    taken = indices_of(windows[axes[0]], x.shape[axes[0]])
+    return Gather(x, const(taken[0], INT64), axes[0]) if len(taken) == 1 else None
+
+
+def side_by_side(x: Term, c: Sequence[Term], axis: int, t: int) -> Term | None:
+    return Gather(x, Concat(c, 0), axis) if t == axis and all(indices.rank == 1 for indices in c) else None
+
+
+RULES = [
+    rule("gather-is-slice", Gather(x, c, axis), gather_as_slice, stage=EXPLORE, says="a Slice, where c counts upwards"),
+    rule(
+        "gather-of-range",
+        Gather(x, Range(0, q, 1, t), axis),
+        lambda x, q, axis: between(x, axis, 0, q),
+        when=lambda x, q, axis: dims.never_negative(q) and dims.span(q - x.shape[axis])[0] <= 0,
+        says="x[:q] along axis",
+    ),
+    rule(
+        "gather-of-reshaped",
+        Gather(x, Reshape(y, s), axis),
+        lambda root, x, y, axis: Reshape(Gather(x, y, axis), root.shape),
+        stage=EXPLORE,
+        says="Reshape(Gather(x, y, axis))",
+    ),
+    rule("gather-of-fill", Gather(x, fill, axis), gather_of_fill, says="one row of x, expanded"),
+    rule(
+        "merge-gathers",
+        Gather(Gather(x, c, axis), d, axis),
+        lambda x, c, d, axis: Gather(x, Gather(c, d, 0), axis),
+        when=lambda c: c.rank == 1,
+        stage=EXPLORE,
+        says="Gather(x, c[d], axis)",
+    ),
+    rule(
+        "gather-of-slice",
+        Gather(Slice(x, windows), c, axis),
+        gather_of_slice,
+        stage=EXPLORE,
+        says="Gather(x, c shifted)",
+    ),
+    rule("slice-is-gather", Reshape(Slice(x, windows), s), slice_as_gather, stage=EXPLORE, says="Gather(x, one index)"),
+    rule(
+        "concat-of-gathers",
+        Concat(each(Gather(x, c, axis), same=[x, axis]), t),
+        side_by_side,
+        stage=EXPLORE,
+        says="Gather(x, Concat(each(c)))",
+    ),
+    rule(
+        "narrow-indices",
+        Gather(x, Cast(y, t), axis),
+        Gather(x, y, axis),
+        when=lambda y, t: (y.dtype, t) == (INT32, INT64),
+    ),
+]
