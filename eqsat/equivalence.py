@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from eqsat.api import optimize
+from eqsat.engine.lower import Lowered, lower
 from eqsat.engine.proofs import Proofs
 from eqsat.engine.saturate import Budget
 from eqsat.errors import EqsatError, brief, printable
@@ -21,6 +23,8 @@ from eqsat.result import Result
 from eqsat.sketch import as_graph
 from eqsat.verify import verify
 from eqsat.verify.feeds import generated, read_feeds
+
+Search = Callable[[Graph], Result]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,9 +67,7 @@ def equivalent(
         if (refusal := _refusal(first, second, given)) is not None:
             return refusal
 
-    def search(graph: Graph, rules: Rules = rules) -> Result:
-        return optimize(graph, rules=rules, exact=exact, budget=budget, verify=False)
-
+    search = partial(optimize, rules=rules, exact=exact, budget=budget, verify=False)
     if (used := _proof(first, second, search)) is not None:
         return Equivalence("equal", f"by {', '.join(used)}" if used else "they are the same graph", used)
     # Inputs are drawn to suit the first graph: positive ones for a logarithm, say. The second may ask for others.
@@ -119,7 +121,7 @@ def _refusal(a: Graph, b: Graph, feeds: Feeds | None) -> Equivalence | None:
     return None
 
 
-def _proof(a: Graph, b: Graph, search: Callable[..., Result]) -> tuple[str, ...] | None:
+def _proof(a: Graph, b: Graph, search: Search) -> tuple[str, ...] | None:
     """The names of the rules that show them equal."""
     if a.defaults.keys() != b.defaults.keys() or not all(v.has_bytes_of(b.defaults[n]) for n, v in a.defaults.items()):
         return None
@@ -129,9 +131,7 @@ def _proof(a: Graph, b: Graph, search: Callable[..., Result]) -> tuple[str, ...]
         a, b = _in_one_format(a, replace(b, inputs=a.inputs))
     except EqsatError:
         return None
-    for left, right, rules, used in _attempts(a, b, search):
-        result = search(_side_by_side(left, right), **rules)
-        lowered = result._outcome.lowered
+    for lowered, used in _attempts(a, b, search):
         pairs = list(zip(lowered.roots, lowered.roots[len(a.outputs) :]))
         if all(lowered.egraph.find(x) == lowered.egraph.find(y) for x, y in pairs):
             needed = (union.rule.name for union in Proofs(lowered.egraph).needed(pairs) if union.rule)
@@ -139,18 +139,18 @@ def _proof(a: Graph, b: Graph, search: Callable[..., Result]) -> tuple[str, ...]
     return None
 
 
-def _attempts(a: Graph, b: Graph, search: Callable[..., Result]) -> Iterator[tuple[Graph, Graph, Any, list[str]]]:
-    """Pairs to put into one e-graph, each with the rules to run there, and those that it has taken to get the pair.
+def _attempts(a: Graph, b: Graph, search: Search) -> Iterator[tuple[Lowered, list[str]]]:
+    """E-graphs that hold a form of each, with the rules that it has taken to get those forms.
 
     A weight that a rule derives is compared with a stored one only once it has been computed. So after the two
     themselves come their optimized forms.
     """
-    yield a, b, {}, []
+    yield search(_side_by_side(a, b))._outcome.lowered, []
     left = search(a)
-    yield left.graph, b, {"rules": ()}, [*left.report.rules]
+    yield lower(_side_by_side(left.graph, b)), [*left.report.rules]
     right = search(b)
-    yield a, right.graph, {"rules": ()}, [*right.report.rules]
-    yield left.graph, right.graph, {}, [*left.report.rules, *right.report.rules]
+    yield lower(_side_by_side(a, right.graph)), [*right.report.rules]
+    yield search(_side_by_side(left.graph, right.graph))._outcome.lowered, [*left.report.rules, *right.report.rules]
 
 
 def _in_one_format(a: Graph, b: Graph) -> tuple[Graph, Graph]:

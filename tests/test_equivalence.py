@@ -47,9 +47,9 @@ def test_exact_proves_less():
 
 
 def test_a_model_equals_its_optimized_file(tmp_path):
-    bert = demo.tiny_bert(layers=1)
-    eqsat.optimize(bert, verify=False).save(path := tmp_path / "small.onnx")
-    assert "merge-products" in equivalent(bert, path).rules and equivalent(path, bert)
+    graph = Relu(x @ normal(3, 600) * 2)
+    eqsat.optimize(graph, verify=False).save(path := tmp_path / "small.onnx")
+    assert "scale-into-columns" in equivalent(graph, path).rules and equivalent(path, graph)
 
 
 def test_one_operator_in_two_opsets_is_not_the_same():

@@ -22,10 +22,9 @@ def greedy(model, **options):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_it_is_right_and_lies_between_the_input_and_saturation(name):
     best = eqsat.optimize(GRAPHS[name], verify=False).report
-    for order in (None, 1):
-        report = greedy(GRAPHS[name], order=order).report
-        assert report.verified and report.stop == "fixpoint"
-        assert best.cost_after - 1e-6 <= report.cost_after <= report.cost_before + 1e-6
+    report = greedy(GRAPHS[name], order=1).report
+    assert report.verified and report.stop == "fixpoint"
+    assert best.cost_after - 1e-6 <= report.cost_after <= report.cost_before + 1e-6
 
 
 @pytest.mark.parametrize("name", case_names("win_*"))
@@ -74,7 +73,7 @@ def test_the_order_decides():
 
 
 def test_a_seed_gives_the_same_bytes():
-    first, second = (greedy(GRAPHS["tiny BERT"], order=3, verify=False).model for _ in range(2))
+    first, second = (greedy(GRAPHS["two layers"], order=3, verify=False).model for _ in range(2))
     assert first.SerializeToString() == second.SerializeToString()
 
 

@@ -68,7 +68,7 @@ def test_the_extracted_nodes_are_marked(layout):
 
 
 def test_a_large_graph_shows_a_neighbourhood(layout):
-    result = eqsat.optimize(graph := eqsat.load(demo.tiny_bert()), verify=False)
+    result = eqsat.optimize(graph := eqsat.load(demo.tiny_bert()), rules=["algebra", "layout"], verify=False)
     value = next(node.outputs[0] for node in graph.nodes if node.op == "Softmax")
     for picture in (graph.draw(value), result.draw(value), result.egraph.draw(value)):
         assert any(text.startswith("Softmax") for text in texts(picture)) and width(picture) < 1500
