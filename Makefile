@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
+MODELS ?= build/models
 BIN = $(VENV)/bin
 
 .PHONY: demo test lint standard fuzz-graphs fuzz-files benchmark
@@ -28,8 +29,12 @@ fuzz-graphs: $(VENV)/.test
 fuzz-files: $(VENV)/.test
 	$(BIN)/python tests/mutations.py --count 100000 --jobs $(JOBS)
 
+# Downloads ten models, about 2 GB, and prints the README's table.
+benchmark: $(VENV)/.benchmark
+	$(BIN)/python benchmarks/peers.py $(MODELS)
+
 # A stamp says that the extra of its name is installed.
-$(addprefix $(VENV)/.,onnxruntime test lint): $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(addprefix $(VENV)/.,onnxruntime test lint benchmark): $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[$*]'
 	touch $@
 

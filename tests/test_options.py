@@ -10,7 +10,7 @@ from eqsat.demo import default_mask, tiny_bert
 
 SIZED = "(float[n,m] x) => (float[n,m] y) { s = Shape(x) p = ReduceProd(s) f = Cast<to=1>(p) y = Pow(x, f) }"
 TWINS = "(float[n] x, float[n] z) => (float[n] y) { s = Shape(z) e = Expand(x, s) y = Sin(e) }"
-CHAIN = "(float[3] x) => (float[3] y) { a = Neg(x) b = Neg(a) c = Sin(b) y = Cos(c) }"
+CHAIN = "(float[3] x) => (float[3] y) { a = Neg(x) b = Neg(a) c = Exp(b) y = Tan(c) }"
 DEFAULT = "(float[3] x, float[3] b) => (float[3] y) { s = Add(x, b) y = Sin(s) }"
 FOLDED = "(float[8,8] x) => (float[8,8] y) { t = Exp(w) y = Max(x, t) }"
 CANCELLED = "(float[3] x) => (float[3] y) { d = Sub(x, x) s = Sin(x) y = Add(s, d) }"
@@ -22,10 +22,10 @@ CANCELLED = "(float[3] x) => (float[3] y) { d = Sub(x, x) s = Sin(x) y = Add(s, 
         (model(SIZED), {"input_shapes": {"x": [2, 3]}}, "--input-shapes x:2,3", "Pow"),
         (model(SIZED), {"dims": {"n": 2, "m": 3}}, "--dims n=2,m=3", "Pow"),
         (model(TWINS), {"distinct_dims": True}, "--distinct-dims", "Shape Expand Sin"),
-        (model(CHAIN), {"outputs": ["c"]}, "--outputs c", "Sin"),
-        (model(CHAIN), {"protect": ["a"]}, "--protect a", "Neg Neg Sin Cos"),
-        (model(CHAIN), {"skip": ["algebra"]}, "--skip algebra", "Neg Neg Sin Cos"),
-        (model(CHAIN), {"time_limit": 0}, "--time-limit 0", "Neg Neg Sin Cos"),
+        (model(CHAIN), {"outputs": ["c"]}, "--outputs c", "Exp"),
+        (model(CHAIN), {"protect": ["a"]}, "--protect a", "Neg Neg Exp Tan"),
+        (model(CHAIN.replace("Neg", "Identity")), {"skip": ["identity"]}, "--skip identity", "Identity Exp Tan"),
+        (model(CHAIN), {"time_limit": 0}, "--time-limit 0", "Neg Neg Exp Tan"),
         (model(DEFAULT, b=np.zeros(3, "f")), {"constant_initializers": True}, "--constant-initializers", "Sin"),
         (model(FOLDED, w=normal(8, 8)), {"max_constant_bytes": 100}, "--max-constant-bytes 100", "Exp Max"),
         (model(CANCELLED), {"exact": True}, "--exact", "Sub Sin Add"),
@@ -53,6 +53,10 @@ def test_fixed_sizes_reach_the_outputs():
 def test_dimensions_of_one_name_may_differ():
     after = eqsat.optimize(model(TWINS), distinct_dims=True).model
     assert_same(model(TWINS), after, x=normal(1), z=normal(4))
+
+
+def test_no_rules_change_nothing():
+    assert operators(eqsat.optimize(model(CHAIN), rules=[])).total() == 4
 
 
 def test_the_report_tells_of_the_time_limit():

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from eqsat.graph import Graph, Shape, Sym, TensorType, dims
-from eqsat.ops import Const, Facts, Term
+from eqsat.ops import Facts, Term
 from eqsat.ops.interpreter import resolved
 
 BATCH, LENGTH, PIXELS = 1, 32, 224
@@ -84,9 +84,12 @@ class CostModel:
         return []
 
 
-def operators_in(term: Term) -> Iterator[Term]:
-    """The parts of a term that do work at run time. Below the top, one of constants is part of an attribute."""
-    yield term
-    for arg in term.args:
-        if arg.args and arg.op is not Const and arg.facts.value is None:
-            yield from operators_in(arg)
+def operators_in(term: Term) -> list[Term]:
+    """The parts of a term that do work at run time, once each. One of constants is part of an attribute."""
+    parts, seen = [term], {term}
+    for part in parts:
+        for arg in part.args:
+            if arg.args and arg.facts.value is None and arg not in seen:
+                seen.add(arg)
+                parts.append(arg)
+    return parts

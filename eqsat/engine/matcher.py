@@ -125,7 +125,7 @@ class Matcher:
         commands = []
         for relation, rows in self._rows.items():
             (path := self._folder / f"{relation}.tsv").unlink(missing_ok=True)  # overwriting makes ext4 flush
-            path.write_text("\n".join(rows) + "\n")
+            path.write_text("\n".join([*rows, ""]))
             commands.append(f"(input {relation} {_quoted(path)})")
         self._rows.clear()
         self._run(*commands, "(run-schedule (run load) (run compare) (run retire) (run search))")

@@ -68,8 +68,8 @@ class Graph:
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{name}: {type}" for name, type in self.inputs.items())
-        nodes = self.operators().total()
-        return printable(f"<{self.format.name} graph ({inputs}) -> ({', '.join(self.outputs)}), {nodes} nodes>")
+        plural = "s" * ((nodes := self.operators().total()) != 1)
+        return printable(f"<{self.format.name} graph ({inputs}) -> ({', '.join(self.outputs)}), {nodes} node{plural}>")
 
     @cached_property
     def captures(self) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from eqsat.rules.patterns import subterms
 
 MAX_ELEMENTS = 1 << 28
 # Tried in turn: the size of a leading axis, that of the others, and how far each name is from the one before.
-SIZES = ((2, 7, 1), (3, 20, 1), (1, 32, 0), (2, 64, 0), (1, 224, 0), (1, 16000, 0), (2, 2, 0), (1, 1, 0))
+SIZES = ((2, 7, 1), (3, 20, 1), (1, 32, 0), (2, 64, 0), (1, 224, 0), (1, 16000, 0), (4, 4, 0), (2, 2, 0), (1, 1, 0))
 
 
 class Role(NamedTuple):
