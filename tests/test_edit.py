@@ -1,7 +1,8 @@
 import numpy as np
 import onnx
 import pytest
-from test_edit_models import command, graph, model, normal, run
+from graphs import graph, run
+from support import command, model, normal, python
 
 from eqsat import EqsatError, edit, load, ops
 
@@ -201,3 +202,8 @@ def test_a_refused_command_names_the_file_and_writes_nothing(tmp_path):
     with pytest.raises(EqsatError, match=r"in\.onnx: .*the nearest: act"):
         command("edit", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--remove", "akt")
     assert [path.name for path in tmp_path.iterdir()] == ["in.onnx"]
+
+
+def test_showing_and_editing_do_not_load_the_engine():
+    code = "import sys, eqsat.show, eqsat.edit; print('eqsat.engine.matcher' in sys.modules)"
+    assert python("-c", code).stdout == "False\n"

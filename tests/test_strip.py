@@ -5,7 +5,8 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
-from test_edit_models import command, graph, model, normal, run
+from graphs import graph, run
+from support import command, model, normal
 
 import eqsat
 from eqsat import EqsatError, edit, load

@@ -13,6 +13,21 @@ from eqsat import edit
 
 FOLDER = Path(__file__).with_name("frameworks")
 FILES = {"relay": "zoo.relay", "mxnet": "zoo-symbol.json", "nnabla": "zoo.nntxt"}
+# (x + 0.5) * 2
+CHAINS = {
+    "relay": "fn (%x: Tensor[(2, 3), float32]) { %0 = add(%x, 0.5f); multiply(%0, 2f) }",
+    "mxnet": """{"nodes": [{"op": "null", "name": "x", "inputs": []},
+        {"op": "_plus_scalar", "name": "a", "attrs": {"scalar": "0.5"}, "inputs": [[0, 0, 0]]},
+        {"op": "_mul_scalar", "name": "y", "attrs": {"scalar": "2"}, "inputs": [[1, 0, 0]]}], "heads": [[2, 0, 0]]}""",
+    "nnabla": """network { name: "net" batch_size: 2
+        variable { name: "x" type: "Buffer" shape { dim: -1 dim: 3 } }
+        variable { name: "a" type: "Buffer" shape { dim: -1 dim: 3 } }
+        variable { name: "y" type: "Buffer" shape { dim: -1 dim: 3 } }
+        function { name: "shift" type: "AddScalar" input: "x" output: "a" add_scalar_param { val: 0.5 } }
+        function { name: "scale" type: "MulScalar" input: "a" output: "y" mul_scalar_param { val: 2 } } }
+        executor { name: "runtime" network_name: "net"
+        data_variable { variable_name: "x" } output_variable { variable_name: "y" } }""",
+}
 
 
 @cache

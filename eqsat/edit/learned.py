@@ -16,6 +16,8 @@ from eqsat.show.survey import names_in, parts, survey
 LAYERS = {ops.MatMul, ops.Gemm, ops.Conv, ops.BiasedConv, ops.ConvTranspose, ops.BiasedConvTranspose}
 LAYERS |= {ops.BatchNorm, ops.LayerNorm, ops.RMSNorm}
 QUANTIZED = re.compile(r"(?i)quantize|qlinear|integer|qgemm|qattention|qnn\.|nbits")
+# Layers whose meaning is made of simpler operators. MXNet's PReLU is a kind of LeakyReLU.
+COMPOSED = re.compile(r"(?i)prelu|norm")
 # Operators with no core meaning whose operands after the first are settings, although they may be floats.
 CONFIGURED = {"Resize", "Upsample", "OneHot", "Range", "Pad", "Clip", "Reshape", "Expand", "Slice", "Tile"}
 TYPED_DIGITS = 4  # a number that a person has typed has no more
@@ -61,6 +63,8 @@ def _uses(graph: Graph, analysis: Analysis) -> tuple[set[str], set[str]]:
             data = tuple(names_in(meaning))
             is_bias = meaning.op is ops.Add and activations.intersection(data)
             is_constant = meaning.facts.value is not None
+            if _is_layer(node, meaning):  # even a scale that it ignores has been learned
+                parameters.update(name for name in node.inputs if name and analysis.facts[name].dtype.kind == "f")
             if _is_layer(node, meaning) or is_bias or (is_constant and parameters.intersection(node.outputs)):
                 parameters.update(data)
             if (is_constant or Trait.MOVES in meaning.op.traits) and settings.intersection(node.outputs):
@@ -70,7 +74,10 @@ def _uses(graph: Graph, analysis: Analysis) -> tuple[set[str], set[str]]:
 
 
 def _is_layer(node: Node, meaning: Term | None) -> bool:
-    return bool(QUANTIZED.search(node.op)) if meaning is None else any(part.op in LAYERS for part in parts(meaning))
+    if meaning is None:
+        return bool(QUANTIZED.search(node.op))
+    is_composed = COMPOSED.search(f"{node.op} {node.attrs.get('act_type')}")
+    return bool(is_composed) or any(part.op in LAYERS for part in parts(meaning))
 
 
 def attribute_weights(graph: Graph, keep: Collection[str]) -> Iterator[tuple[Node, str]]:

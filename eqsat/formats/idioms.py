@@ -68,6 +68,22 @@ def batch_norm(x: Term, axis: int, parameters: Sequence[Term], epsilon: float) -
     return x * factor + (shift - mean * factor)
 
 
+def instance_norm(x: Term, scale: Term, shift: Term, epsilon: float) -> Term:
+    centred = x - global_pool(ops.ReduceMean, x)
+    return centred / ops.Sqrt(global_pool(ops.ReduceMean, centred**2) + epsilon) * along(scale, x, 1) + along(
+        shift, x, 1
+    )
+
+
+def local_response_norm(x: Term, size: int, bias: float, alpha: float, beta: float) -> Term:
+    """The mean square of neighbouring channels is a pool along them."""
+    if x.rank != 4 or size % 2 == 0:
+        raise Mismatch("it is modelled for images and an odd size only")
+    squares = ops.Reshape(floating(x) ** 2, (x.shape[0], 1, x.shape[1], x.shape[2] * x.shape[3]))
+    mean = pool(squares, (size, 1), sliding((size, 1), (1, 1), (1, 1), both_sides((size // 2, 0))), True, False)
+    return x * (ops.Reshape(mean, x.shape) * alpha + bias) ** -beta
+
+
 def prelu(x: Term, slope: Term) -> Term:
     return ops.Where(floating(x) < 0, x * slope, x)
 
@@ -234,7 +250,7 @@ def clamped(indices: Term, length: Dim) -> Term:
     last = concrete((length,))[0] - 1
     if indices.dtype in INTEGERS and 0 <= indices.bounds.low <= indices.bounds.high <= last:
         return indices
-    return ops.Clip(indices if indices.dtype == INT64 else ops.Cast(indices, INT64), 0, last)
+    return ops.Min(ops.Max(indices if indices.dtype == INT64 else ops.Cast(indices, INT64), 0), last)
 
 
 def sliced(x: Term, bounds: Mapping[int, tuple[int | None, int | None, int]]) -> Term:

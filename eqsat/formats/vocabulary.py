@@ -12,7 +12,7 @@ import numpy as np
 from eqsat.errors import EqsatError, printable
 from eqsat.formats.text import quoted
 from eqsat.graph import Graph, Mismatch, Node, Shape, dims
-from eqsat.graph.limits import MAX_RANK, check_rank
+from eqsat.graph.limits import MAX_NODES, MAX_RANK, check_rank
 from eqsat.graph.types import NUMBERS
 from eqsat.ops import Op, Term
 from eqsat.ops.analysis import analyse
@@ -35,6 +35,12 @@ def check_shape(shape: Shape, name: str) -> None:
     check_rank(len(shape), name)
     if not is_possible(shape):
         raise EqsatError(f"{quoted(name)} has the impossible shape {printable(str(list(shape)))}")
+
+
+def check_values(count: int) -> None:
+    """A few characters can ask for thousands of results, so their total has a limit too."""
+    if count > MAX_NODES:
+        raise EqsatError(f"its nodes have more than {MAX_NODES:,} results and tuple members, which is the limit")
 
 
 def axes_of(axes: Sequence[int], rank: int) -> Ints:

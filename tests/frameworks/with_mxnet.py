@@ -14,26 +14,13 @@ def cases(x, m, t, ids):
     positive, row = S.abs(m) + 0.5, S.slice_axis(m, axis=0, begin=1, end=2)
     for kind in ("relu", "sigmoid", "tanh", "softrelu", "softsign"):
         yield S.Activation(m, act_type=kind)
-    for name in [
-        "relu",
-        "sigmoid",
-        "tanh",
-        "softsign",
-        "negative",
-        "exp",
-        "erf",
-        "sin",
-        "cos",
-        "arctan",
-        "floor",
-        "ceil",
-        "square",
-        "hard_sigmoid",
-    ]:
+    for name in ["relu", "sigmoid", "tanh", "softsign", "negative", "exp", "erf"]:
+        yield getattr(S, name)(m)
+    for name in ["sin", "cos", "arctan", "floor", "ceil", "square", "hard_sigmoid"]:
         yield getattr(S, name)(m)
     for name in ["log", "sqrt", "rsqrt", "reciprocal", "identity", "BlockGrad", "zeros_like", "ones_like", "Dropout"]:
         yield getattr(S, name)(positive)
-    for kind in ("leaky", "elu", "gelu", "prelu"):
+    for kind in ("leaky", "elu", "selu", "gelu", "prelu"):
         yield S.LeakyReLU(t, act_type=kind)
     yield from (2 - m, m - 2, m / 3, 3 / positive, positive**1.5, S.maximum(m, 0.1), S.minimum(m, 0.1))
     yield from (m - positive, m * positive, m / positive, positive**m, S.maximum(m, -m), S.add_n(m, m, positive))
@@ -54,6 +41,8 @@ def cases(x, m, t, ids):
     yield from (S.softmax(t), S.log_softmax(t, axis=1), S.SoftmaxActivation(m), S.SoftmaxActivation(t, mode="channel"))
     yield from (S.SoftmaxOutput(t, **options) for options in [{}, {"multi_output": True}, {"preserve_shape": True}])
     yield from (S.LinearRegressionOutput(m), S.LogisticRegressionOutput(m), S.LayerNorm(t))
+    yield from (S.InstanceNorm(t), S.LRN(S.slice(x, (0, 0, 0), (1, 4, 2)), nsize=3, alpha=0.5))
+    yield from (S.L2Normalization(t, mode=mode) for mode in ("instance", "channel", "spatial"))
     yield from (S.BatchNorm(t), S.BatchNorm(m, fix_gamma=False, eps=0.1), S.BatchNorm(t, fix_gamma=False, axis=2))
     yield from (S.FullyConnected(t, num_hidden=2), S.FullyConnected(t, num_hidden=2, flatten=False, no_bias=True))
     yield from (S.dot(m, positive, transpose_b=True), S.batch_dot(t, -t, transpose_a=True))

@@ -24,22 +24,9 @@ def normalized(x, function=F.batch_normalization, **options):
 
 def cases(x, m, t, ids):
     positive, row = F.abs(m) + 0.5, m[1:2]
-    for name in [
-        "relu",
-        "sigmoid",
-        "tanh",
-        "softsign",
-        "swish",
-        "gelu",
-        "exp",
-        "erf",
-        "sin",
-        "cos",
-        "atan",
-        "floor",
-        "ceil",
-        "identity",
-    ]:
+    for name in ["relu", "sigmoid", "tanh", "softsign", "swish", "gelu", "exp"]:
+        yield getattr(F, name)(m)
+    for name in ["erf", "sin", "cos", "atan", "floor", "ceil", "identity"]:
         yield getattr(F, name)(m)
     for name in ["leaky_relu", "elu", "softplus", "hard_sigmoid", "relu6", "hard_tanh", "softmax", "log_softmax"]:
         yield getattr(F, name)(m * 4)
@@ -68,7 +55,9 @@ def cases(x, m, t, ids):
     yield F.deconvolution(F.reshape(t, (1, 2, 3, 4)), weight(2, 1, 3, 3), stride=(2, 2), output_padding=(1, 0))
     yield F.deconvolution(x, weight(4, 1, 2, 2), weight(2), pad=(2, 2), group=2)
     yield from (F.max_pooling(x, (3, 3), (2, 2), pad=(1, 1)), F.max_pooling(x, (2, 4), ignore_border=False))
+    yield from (F.selu(m), F.max_pooling(x, (3, 3), (2, 4), ignore_border=False))
     for counts in (True, False):
+        yield F.average_pooling(x, (3, 2), (2, 3), ignore_border=False, including_pad=counts)
         yield F.average_pooling(x, (3, 3), (2, 2), pad=(1, 1), including_pad=counts)
         yield F.average_pooling(x, (3, 4), ignore_border=False, pad=(1, 0), including_pad=counts)
 

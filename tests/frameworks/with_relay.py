@@ -23,22 +23,9 @@ def normalized(x, count, **options):
 def cases(x, m, t, ids):
     half, nn = R.const(0.5), R.nn
     positive, row, whole = R.abs(m) + half, R.strided_slice(m, [1], [2]), R.cast(ids, "int32")
-    for name in [
-        "negative",
-        "sign",
-        "exp",
-        "erf",
-        "sin",
-        "cos",
-        "tanh",
-        "sigmoid",
-        "atan",
-        "floor",
-        "ceil",
-        "copy",
-        "zeros_like",
-        "ones_like",
-    ]:
+    for name in ["negative", "sign", "exp", "erf", "sin", "cos", "tanh"]:
+        yield getattr(R, name)(m)
+    for name in ["sigmoid", "atan", "floor", "ceil", "copy", "zeros_like", "ones_like"]:
         yield getattr(R, name)(m)
     yield from (R.log(positive), R.sqrt(positive), R.rsqrt(positive), R.power(positive, m), R.clip(m, -0.5, 0.7))
     for name in ["add", "subtract", "multiply", "divide", "maximum", "minimum"]:
@@ -65,6 +52,8 @@ def cases(x, m, t, ids):
         normalized(nn.bias_add(nn.dense(m, weight(3, 4)), weight(3)), 3),
         nn.matmul(m, positive, transpose_b=True),
     )
+    yield from (nn.instance_norm(t, weight(3), weight(3)), R.variance(t, 1, True))
+    yield nn.lrn(R.strided_slice(x, [0, 0, 0], [1, 4, 2]), size=3, alpha=0.5)
     yield from (nn.batch_matmul(t, R.exp(t)), nn.batch_matmul(t, R.exp(t), transpose_a=True, transpose_b=False))
     yield normalized(nn.conv2d(x, weight(2, 4, 3, 2), (2, 2), (1, 0, 2, 1), channels=2, kernel_size=(3, 2)), 2)
     yield from (nn.conv2d(x, weight(2, 2, 3, 3), dilation=(2, 1), groups=2), nn.conv1d(t, weight(2, 3, 2), padding=1))

@@ -33,7 +33,8 @@ class MXNet(Tabled):
 
     def can_hold(self, value: Term) -> bool:
         """A shape of () or a size of 0 means that it is unknown."""
-        return value.dtype in FLOATS and 0 < value.rank <= MAX_RANK and 0 not in value.shape
+        shape = value.facts.shape
+        return value.dtype in FLOATS and (shape is None or (0 < len(shape) <= MAX_RANK and 0 not in shape))
 
     def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
         _, *rest = results = super().opaque_results(node, operands)

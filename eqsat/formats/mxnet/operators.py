@@ -40,6 +40,7 @@ ARITHMETIC = {
     ops.Min: ("_minimum _Minimum", "broadcast_minimum"),
 }
 REDUCTIONS = dict(zip(("sum", "prod", "mean", "max", "min"), ops.REDUCTIONS))
+SELU_ALPHA, SELU_SCALE = float(np.float32(1.6732632)), 1.050701
 
 # Elementwise
 
@@ -104,6 +105,8 @@ def _leaky_relu(n: Call) -> Term | None:
             return ops.LeakyRelu(floating(n.x), n.single("slope", 0.25))
         case "elu":
             return ops.Elu(floating(n.x), n.single("slope", 0.25))
+        case "selu":
+            return ops.Elu(floating(n.x), SELU_ALPHA) * SELU_SCALE
         case "gelu":
             return ops.Gelu(floating(n.x))
         case "prelu":
@@ -318,6 +321,22 @@ def _spell_batch_norm(term: Term, *args: Any) -> Spelling | None:
     # cuDNN takes no smaller epsilon, and the statistics must be variables.
     is_usual = args[-1] >= 1e-5 and term.dtype.itemsize > 2 and all(each.facts.value for each in term.args[3:])
     return Spelling("BatchNorm", term.args, attrs) if is_usual else None
+
+
+means("InstanceNorm", "eps")(lambda n: idioms.instance_norm(n[0], n[1], n.take(3)[2], n.single("eps", 1e-3)))
+
+
+@means("LRN", "nsize knorm alpha beta")
+def _local_response_norm(n: Call) -> Term:
+    numbers = n.single("knorm", 2), n.single("alpha", 1e-4), n.single("beta", 0.75)
+    return idioms.local_response_norm(n.x, n.integer("nsize"), *numbers)
+
+
+@means("L2Normalization", "eps mode")
+def _unit_length(n: Call) -> Term | None:
+    every = tuple(range(floating(n.x).rank))
+    axes = {"instance": every[1:], "channel": every[1:2], "spatial": every[2:]}.get(n.word("mode", "instance"))
+    return n.x / ops.Sqrt(ops.ReduceSum(n.x**2, axes, True) + n.single("eps", 1e-10)) if axes else None
 
 
 @means("LayerNorm", "axis eps output_mean_var")

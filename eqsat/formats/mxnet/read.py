@@ -24,7 +24,7 @@ from eqsat.formats.mxnet.records import (
 )
 from eqsat.formats.mxnet.shapes import WEIGHTED
 from eqsat.formats.text import Text, about, quoted
-from eqsat.formats.vocabulary import MAX_RESULTS, is_possible
+from eqsat.formats.vocabulary import MAX_RESULTS, check_values, is_possible
 from eqsat.graph import Constant, Graph, Names, Node, TensorType, dims
 from eqsat.graph.limits import check_nodes
 from eqsat.graph.types import FLOAT32
@@ -142,6 +142,7 @@ class _Reader:
 
     def graph(self, stored: dict[str, Constant], path: Path | None) -> Graph:
         operators = [entry for entry in self.entries if entry.op != "null"]
+        check_values(sum(entry.results for entry in operators))
         fresh = Names(self.variables).fresh
         names = {entry: [name] for name, entry in self.variables.items()}
         for entry in operators:

@@ -69,6 +69,7 @@ means("LeakyReLU", "alpha inplace")(lambda n: ops.LeakyRelu(n.x, n.single("alpha
 spells(ops.LeakyRelu)(lambda term, x, alpha: Spelling("LeakyReLU", [x], {"alpha": single(alpha)}))
 means("ELU", "alpha")(lambda n: ops.Elu(n.x, n.single("alpha", 0)))
 spells(ops.Elu)(lambda term, x, alpha: Spelling("ELU", [x], {"alpha": single(alpha)}))
+means("SELU", "scale alpha")(lambda n: ops.Elu(n.x, n.single("alpha", 0)) * n.number("scale", 0))
 means("SoftPlus", "beta")(lambda n: ops.Softplus(n.x) if n.number("beta", 0) == 1 else None)
 spells(ops.Softplus)(lambda term, x: Spelling("SoftPlus", [x], {"beta": 1.0}))
 means("HardSigmoid")(lambda n: ops.HardSigmoid(n.x, FIFTH, 0.5))
@@ -309,9 +310,13 @@ def _spell_convolution(term: Term, *args: Any) -> Spelling:
 def _pooling(n: Call) -> Term | None:
     kernel, count_pads = n.ints("kernel"), n.flag("including_pad") if n.node.op == "AveragePooling" else None
     sliding = _sliding(n, kernel, (1,) * len(kernel))
-    # Unless the border is ignored, a window starts at every step. That is rounding up where the two are equal.
-    rounds_up = not n.flag("ignore_border")
-    return None if rounds_up and kernel != sliding.strides else idioms.pool(n.x, kernel, sliding, count_pads, rounds_up)
+    if n.flag("ignore_border") or kernel == sliding.strides:
+        return idioms.pool(n.x, kernel, sliding, count_pads, not n.flag("ignore_border"))
+    # A window starts at every step, and is cut off at the border.
+    overhanging = sliding._replace(pads=tuple((0, size - 1) for size in kernel))
+    return (
+        None if sliding.padded else idioms.pool(n.x, kernel, overhanging, None if count_pads is None else False, False)
+    )
 
 
 @spells(ops.MaxPool, ops.AveragePool)

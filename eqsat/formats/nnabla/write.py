@@ -59,7 +59,7 @@ class _Writer:
 
     def fixed_batch_size(self) -> int:
         """NNabla puts this for each -1, so it follows a size that the user has fixed."""
-        declared = ((sizes_of(v), name) for name, v in self.project.variables.items() if name in self.fed)
+        declared = ((sizes_of(v), name) for name in self.fed if (v := self.project.variables.get(name)))
         pairs = (pair for sizes, name in declared for pair in zip(sizes, self.graph.inputs[name].shape or ()))
         fixed = (now for was, now in pairs if was == -1 and isinstance(now, int))
         return next(fixed, self.project.network.one("batch_size", int) or 1)

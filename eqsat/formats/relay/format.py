@@ -21,10 +21,12 @@ class Relay(Tabled):
     vocabulary = RELAY
 
     def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
-        """The types that TVM inferred and printed."""
-        if not isinstance(node.source, CallRecord) or not node.source.types:
+        """The types that TVM inferred and printed, unless an edit has changed the operands."""
+        record = node.source if isinstance(node.source, CallRecord) else CallRecord((), False, ())
+        pairs = ((was.type(""), now.type) for was, now in zip(record.operands, operands) if was and now)
+        if not record.types or any(was.conflicts_with(now) for was, now in pairs):
             return super().opaque_results(node, operands)
-        types: Sequence[Any] = node.source.types
+        types: Sequence[Any] = record.types
         return [Facts(DTYPES.get(declared.dtype, UNKNOWN), declared.shape) for declared in types]
 
     def is_random(self, node: Node) -> bool:

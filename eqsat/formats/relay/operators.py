@@ -225,6 +225,25 @@ def _batch_norm(n: Call) -> Term:
 spells(ops.BatchNorm)(lambda term, *args: Spelling("nn.batch_norm", term.args, {"epsilon": single(args[-1])}))
 
 
+@means("nn.instance_norm", "axis epsilon center scale")
+def _instance_norm(n: Call) -> Term:
+    scale, shift = _scale_and_shift(n.require(axis=1))
+    return idioms.instance_norm(n.take(3)[0], scale, shift, n.single("epsilon", 1e-5))
+
+
+@means("nn.lrn", "size axis bias alpha beta")
+def _local_response_norm(n: Call) -> Term:
+    numbers = n.single("bias", 2), n.single("alpha", 1e-4), n.single("beta", 0.75)
+    return idioms.local_response_norm(n.require(axis=1).x, n.integer("size", 5), *numbers)
+
+
+@means("variance", "axis keepdims exclude unbiased")
+def _variance(n: Call) -> Term | None:
+    x, mean = n.require(unbiased=False, exclude=False).take(2)
+    spread = idioms.reduced(ops.ReduceMean, (floating(x) - mean) ** 2, n.ints("axis", ()), n.flag("keepdims"))
+    return None if n.node.attrs.get("axis") == () else spread
+
+
 @means("nn.layer_norm", "axis epsilon center scale")
 def _layer_norm(n: Call) -> Term | None:
     x = floating(n.take(3)[0])

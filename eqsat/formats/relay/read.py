@@ -22,7 +22,7 @@ from eqsat.formats.relay.syntax import (
     scalar_text,
 )
 from eqsat.formats.text import Text, about, quoted
-from eqsat.formats.vocabulary import MAX_RESULTS
+from eqsat.formats.vocabulary import MAX_RESULTS, check_values
 from eqsat.graph import Constant, Graph, Names, Node, TensorType
 from eqsat.graph.limits import check_nodes
 from eqsat.graph.types import UNKNOWN
@@ -37,6 +37,7 @@ class _Value:
     name: str = ""
     is_used: bool = False
     fields: list[_Value] | None = None
+    declared: Declared | None = None
     is_open: bool = False  # a call's result, whose fields appear as they are asked for
 
 
@@ -62,9 +63,11 @@ class _Reader:
         self.tokens = Tokens(text, version.end() if version else 0)
         self.record = Module()
         self.scope: dict[str, _Value] = {}
-        self.inputs: list[tuple[_Value, Declared | None]] = []
+        self.inputs: list[_Value] = []
         self.scalars: dict[Constant, _Value] = {}
-        self.pooled: dict[int, tuple[_Value, int, Any]] = {}  # each with its offset and its commented type
+        self.pooled: dict[int, tuple[_Value, int]] = {}  # each with its offset
+        self.settings: list[tuple[dict[str, Any], str, int, int]] = []  # attributes that are in the pool
+        self.members = 0  # of all tuples so far, at each use
         self.calls: list[_Call] = []
         self.type_in = lru_cache(maxsize=None)(commented_type)
 
@@ -123,13 +126,16 @@ class _Reader:
         declared = read_type(tokens) if tokens.skip(":") else None
         if isinstance(declared, list):
             raise tokens.error(f"{quoted(token)} is a tuple, and only tensors can be parameters")
-        self.scope[token] = _Value(self.note.names.get(token, token[1:]))
-        self.inputs.append((self.scope[token], declared))
+        self.scope[token] = _Value(self.note.names.get(token, token[1:]), declared=declared)
+        self.inputs.append(self.scope[token])
 
     def attribute(self, attrs: dict[str, Any]) -> None:
         key = self.tokens.next()
         self.tokens.expect("=")
-        attrs[key] = read_attribute(self.tokens)
+        if self.tokens.token == "meta" and attrs is not self.record.attrs:
+            self.settings.append((attrs, key, *self.pool_place()))
+        else:
+            attrs[key] = read_attribute(self.tokens)
 
     def block(self) -> _Value:
         tokens = self.tokens
@@ -170,7 +176,7 @@ class _Reader:
             token, scalar = tokens.token, read_scalar(tokens)
             key = scalar_text(scalar) or token
             return self.scalars.setdefault(scalar, _Value(self.note.names.get(key, key)))
-        if tokens.skip("meta"):
+        if tokens.token == "meta":
             return self.constant()
         if tokens.skip("("):
             members = [(self.expression(depth + 1), tokens.token) for _ in tokens.items(")")]
@@ -197,19 +203,35 @@ class _Reader:
     def field(self, value: _Value, index: int) -> _Value:
         if value.is_open and not value.is_used and index < MAX_RESULTS:
             value.fields = value.fields or []
+            self.count_members(max(index + 1 - len(value.fields), 0))
             value.fields += [_Value() for _ in range(len(value.fields), index + 1)]
         if index >= len(value.fields or ()):
             raise self.tokens.error(f"{quoted('%' + value.name)} has no field {index}")
         return (value.fields or [])[index]
 
-    def constant(self) -> _Value:
+    def pool_place(self) -> tuple[int, int]:
+        """A constant's index in the pool, and the offset of this reference to it."""
         tokens, start = self.tokens, self.tokens.start
-        for token in ("[", pool.KEY, "]", "["):
-            tokens.expect(token)
+        tokens.expect("meta")
+        tokens.expect("[")
+        if not tokens.skip(pool.KEY):
+            raise tokens.error(f"only constants can be read from the metadata, not {quoted(tokens.token)}")
+        tokens.expect("]")
+        tokens.expect("[")
         index = tokens.count()
         tokens.expect("]")
-        name = self.note.names.get(pool_key(index), pool_name(index))
-        return self.pooled.setdefault(index, (_Value(name), start, self.type_in(tokens.comment)))[0]
+        return index, start
+
+    def constant(self) -> _Value:
+        index, start = self.pool_place()
+        name, noted = self.note.names.get(pool_key(index), pool_name(index)), self.type_in(self.tokens.comment)
+        value = _Value(name, declared=noted if isinstance(noted, Declared) else None)
+        return self.pooled.setdefault(index, (value, start))[0]
+
+    def stored_at(self, stored: list[Constant], index: int, offset: int) -> Constant:
+        if index >= len(stored):
+            raise self.text.error(offset, f"{pool_key(index)} is not among the pool's {len(stored)} constants")
+        return stored[index]
 
     def call(self, depth: int) -> _Value:
         tokens = self.tokens
@@ -222,24 +244,32 @@ class _Reader:
                 argument = self.expression(depth + 1)
                 operands += self.tensors(argument)
                 groups.append(None if argument.fields is None else len(argument.fields))
-        noted = self.type_in(tokens.comment and tokens.comment.partition(" span=")[0])
+        noted = self.type_in(tokens.comment)
         types = tuple(noted) if isinstance(noted, list) else (noted,)
         call = _Call(op, operands, tuple(groups), attrs, types if all(type(t) is Declared for t in types) else ())
         count = _field_count(op, attrs) or (len(noted) if isinstance(noted, list) else 0)
         if count > MAX_RESULTS:
             raise tokens.error(f"{quoted(op)} has more than {MAX_RESULTS} results, which is the limit")
+        self.count_members(count)
         call.result = _Value(fields=[_Value() for _ in range(count)] or None, is_open=not count and noted is None)
+        for value, declared in zip(_results(call), call.types):
+            value.declared = declared
         self.calls.append(call)
         check_nodes(len(self.calls))
         return call.result
 
     def tensors(self, value: _Value) -> list[_Value]:
         members = [value] if value.fields is None else value.fields
+        self.count_members(len(value.fields or ()))
         if any(member.fields is not None for member in members) or (value.is_open and value.fields):
             raise self.tokens.error("a tuple inside a tuple, or one of unknown length, cannot be read")
         for member in members:
             member.is_used, member.is_open = True, False
         return members
+
+    def count_members(self, count: int) -> None:
+        self.members += count
+        check_values(self.members)
 
     def read_pool(self) -> list[Constant] | None:
         if not self.tokens.token:
@@ -260,16 +290,18 @@ class _Reader:
         self.settle_names()
         constants = {value.name: scalar for scalar, value in self.scalars.items()}
         inputs = list(self.inputs)
-        for index, (value, offset, noted) in sorted(self.pooled.items()):
+        for index, (value, offset) in sorted(self.pooled.items()):
             if stored is None:
                 self.record.absent[value.name] = index
-                inputs.append((value, noted if isinstance(noted, Declared) else None))
-            elif index < len(stored):
-                constants[value.name] = stored[index]
+                inputs.append(value)
             else:
-                raise self.text.error(offset, f"{pool_key(index)} is not among the pool's {len(stored)} constants")
-        self.record.parameters = {value.name: declared for value, declared in inputs if declared}
-        types = {v.name: declared.type(v.name) if declared else TensorType(UNKNOWN, None) for v, declared in inputs}
+                constants[value.name] = self.stored_at(stored, index, offset)
+        for attrs, key, index, offset in self.settings:
+            if stored is None:
+                raise self.text.error(offset, f"the attribute {key} is in the pool; print with show_meta_data=True")
+            attrs[key] = self.stored_at(stored, index, offset)
+        self.record.parameters = {value.name: value.declared for value in inputs if value.declared}
+        types = {v.name: v.declared.type(v.name) if v.declared else TensorType(UNKNOWN, None) for v in inputs}
         missing = {**self.note.missing, **dict.fromkeys(self.record.absent, "constant")}
         return Graph(
             Relay(),
@@ -283,7 +315,7 @@ class _Reader:
 
     def settle_names(self) -> None:
         """Gives every tensor a name of its own. Parameters have the first claim."""
-        leaves = [*(v for v, _ in self.inputs), *(v for v, _, _ in self.pooled.values()), *self.scalars.values()]
+        leaves = [*self.inputs, *(value for value, _ in self.pooled.values()), *self.scalars.values()]
         results = [(value, call.op) for call in self.calls for value in _results(call) if value.is_used or value.name]
         names = Names(())
         for value in (*leaves, *(value for value, _ in results if value.name)):
@@ -304,4 +336,5 @@ def _results(call: _Call) -> list[_Value]:
 def _node(call: _Call) -> Node:
     inputs, outputs = (tuple(value.name for value in side) for side in (call.operands, _results(call)))
     types = call.types if len(call.types) == len(outputs) else ()
-    return Node(call.op, inputs, outputs, call.attrs, source=CallRecord(call.groups, bool(call.result.fields), types))
+    record = CallRecord(call.groups, bool(call.result.fields), types, tuple(v.declared for v in call.operands))
+    return Node(call.op, inputs, outputs, call.attrs, source=record)

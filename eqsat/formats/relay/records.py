@@ -21,6 +21,7 @@ class CallRecord(NamedTuple):
     groups: tuple[int | None, ...]  # for each argument its length, if it is a tuple
     gives_tuple: bool
     types: tuple[Declared, ...]  # of the results, if a comment gave them
+    operands: tuple[Declared | None, ...] = ()  # the types for which those hold
 
 
 @dataclass

@@ -23,6 +23,7 @@ class _Writer:
         self.spelled: dict[str, str] = {}  # how the text refers to each value
         self.renamed: dict[str, str] = {}
         self.pooled: list[Constant] = []
+        self.settings: dict[Constant, str] = {}  # how it refers to each attribute that is in the pool
         self.place_constants()
         self.parameters = self.place_inputs()
         # TVM counts numbered variables through the whole module.
@@ -53,6 +54,10 @@ class _Writer:
             else:
                 self.place(name, pool_key(len(self.pooled)), pool_name(len(self.pooled)))
                 self.pooled.append(self.graph.constants[name])
+        settings = (value for node in self.graph.nodes for value in node.attrs.values() if isinstance(value, Constant))
+        for value in dict.fromkeys(settings):
+            self.settings[value] = pool_key(len(self.pooled))
+            self.pooled.append(value)
 
     def place_inputs(self) -> list[str]:
         """The function's parameters. Constants whose pool was missing stay as they were, unless there is a pool now."""
@@ -83,7 +88,7 @@ class _Writer:
         is_tuple = module.gives_tuple or len(outputs) != 1
         types = [self.declared(output) for output in outputs]
         returns = f" -> {_tuple(types) if is_tuple else types[0]}" if all(types) else ""
-        yield f"{f'def {name}' if name else 'fn '}({', '.join([*self.parameters, *_keywords(module)])}){returns} {{"
+        yield f"{f'def {name}' if name else 'fn '}({', '.join([*self.parameters, *self.keywords(module)])}){returns} {{"
         last = self.graph.nodes[-1] if self.graph.nodes else None
         for node in self.graph.nodes:
             # The last call is the result itself, unless its value has a number to keep.
@@ -123,7 +128,10 @@ class _Writer:
         types = [found or noted for found, noted in zip(types, record.types or types)]
         is_whole = all(types) and len(types) >= GIVE_TUPLE.get(node.op, 0)
         comment = f" /* ty={_tuple(types) if record.gives_tuple else types[0]} */" if is_whole else ""
-        return f"{node.op}({', '.join([*arguments, *_keywords(node)])}){comment}"
+        return f"{node.op}({', '.join([*arguments, *self.keywords(node)])}){comment}"
+
+    def keywords(self, owner: Node | Module) -> list[str]:
+        return [f"{key}={self.settings.get(value) or attribute_text(value)}" for key, value in owner.attrs.items()]
 
 
 def _record(node: Node) -> CallRecord:
@@ -132,10 +140,6 @@ def _record(node: Node) -> CallRecord:
         return record
     groups = (len(node.inputs),) if node.op in TAKE_TUPLE else (None,) * len(node.inputs)
     return CallRecord(groups, node.op in GIVE_TUPLE or len(node.outputs) > 1, ())
-
-
-def _keywords(owner: Node | Module) -> list[str]:
-    return [f"{key}={attribute_text(value)}" for key, value in owner.attrs.items()]
 
 
 def _tuple(items: list[str] | list[Declared | None]) -> str:
