@@ -1,7 +1,7 @@
 """Terms as a numpy user would write them. `ops.notation` has the infix signs; this adds the idioms."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from eqsat.errors import printable
 from eqsat.graph import Constant, Dim, Names, Shape, Sym, TensorType
 from eqsat.graph.constants import Literal, literal
 from eqsat.graph.dims import Atom
-from eqsat.ops import Sliding, Term, Trait
+from eqsat.ops import Facts, Sliding, Term, Trait
 from eqsat.ops.layout import END
 from eqsat.ops.notation import TIGHTEST, written
 from eqsat.ops.op import Ref
@@ -20,6 +20,7 @@ from eqsat.show.survey import parts
 
 SHORT = 8  # elements that are written out
 LONGEST = 56  # characters in a part of a formula; a longer one gets a statement of its own
+LONGEST_SIZE = 40  # characters in the formula of a size
 
 
 def stands_inline(value: Constant) -> bool:
@@ -52,11 +53,24 @@ def _is_one_scalar(term: Term) -> bool:
     return term.op is ops.Reshape and term.attrs[0] == (1,) and term.args[0].facts.shape == ()
 
 
+def _unit_axes(short: Shape, long: Shape, mark: str) -> str | None:
+    """The index that marks the axes of size 1 which only `long` has, if the shapes differ in nothing else."""
+    rest, axes = list(short), []
+    for dim in long:
+        axes.append(":" if rest[:1] == [dim] else mark if dim == 1 else "")
+        rest = rest[axes[-1] == ":" :]
+    return f"[{', '.join(axes)}]" if all(axes) and not rest else None
+
+
 class Writer:
     """Writes the formulas and types of one graph."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, facts: Mapping[str, Facts] | None = None) -> None:
         self.index = index
+        self._holders: dict[Dim, tuple[str, int]] = {}  # the first value with each size, and its axis
+        for name, known in (facts or {}).items():
+            for axis, dim in enumerate(known.shape or ()):
+                self._holders.setdefault(dim, (name, axis))
         self._constants = {name: value for part in index.graph.walk() for name, value in part.constants.items()}
         self._names = index.graph.names()
         self._fresh = Names([*self._names, *index.aliases.values()])
@@ -65,7 +79,16 @@ class Writer:
         value = self._constants.get(name)
         return elements(value) if value and stands_inline(value) else self.index.label(name) if name else "None"
 
+    def _source(self, dim: Dim) -> tuple[str, int] | None:
+        """The value and the axis that stand for a size which has no name, or too long a formula."""
+        if isinstance(dim, int) or dim.atom is None or dim.atom.kind != "size":
+            return self._holders.get(dim) if len(str(dim)) > LONGEST_SIZE else None
+        name, axis = owner(dim.atom)
+        return (name, int(axis)) if name in self._names else None
+
     def dim(self, dim: Dim) -> str:
+        if source := self._source(dim):
+            return f"{self.index.label(source[0])}.shape[{source[1]}]"
         text = str(dim)
         for atom in sorted(set(size_atoms(dim)), key=lambda atom: -len(atom.name)):
             name, axis = owner(atom)
@@ -77,7 +100,7 @@ class Writer:
         """A size of which nothing more is known than that the value `of` has it is a `?`."""
 
         def size(dim: Dim) -> str:
-            return "?" if of and isinstance(dim, Sym) and dim.atom and owner(dim.atom)[0] == of else self.dim(dim)
+            return "?" if (source := self._source(dim)) and source[0] == of else self.dim(dim)
 
         dtype = str(type._replace(shape=None))
         return dtype if type.shape is None else f"{dtype}[{', '.join(map(size, type.shape))}]"
@@ -175,12 +198,8 @@ class Writer:
             return f"[{':, ' * attrs[0]}{self._text(term.args[1], names)}]"
         if op is ops.Slice:
             return f"[{', '.join(self._window(*window) for window in attrs[0])}]"
-        if op is ops.Reshape and (old := term.args[0].facts.shape) is not None and len(old) < len(attrs[0]):
-            rest, axes = list(old), []
-            for dim in attrs[0]:
-                axes.append(":" if rest[:1] == [dim] else "None" if dim == 1 else "")
-                rest = rest[axes[-1] == ":" :]
-            return f"[{', '.join(axes)}]" if all(axes) and not rest else None
+        if op is ops.Reshape and (old := term.args[0].facts.shape) is not None and len(old) != len(attrs[0]):
+            return _unit_axes(old, attrs[0], "None") or _unit_axes(attrs[0], old, "0")
         return None
 
     def _window(self, start: Dim, stop: Dim, step: int) -> str:
@@ -194,5 +213,7 @@ class Writer:
                 steps = (("strides", value.strides), ("dilations", value.dilations))
                 yield from (f"{name}={self.attribute(sizes)}" for name, sizes in steps if set(sizes) - {1})
                 yield from [f"pads={self.attribute(value.pads)}"] * value.padded
+            elif term.op is ops.Reshape and sum(len(str(dim)) > LONGEST_SIZE for dim in value) == 1:
+                yield self.attribute([-1 if len(str(dim)) > LONGEST_SIZE else dim for dim in value])
             elif (key, value) not in (("groups", 1), ("keepdims", False), ("heads", None)):
-                yield f"{key}=" * (key not in ("shape", "perm")) + self.attribute(value)
+                yield f"{key}=" * (key not in ("shape", "perm") and term.op is not ops.Fill) + self.attribute(value)

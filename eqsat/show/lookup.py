@@ -34,11 +34,12 @@ class Index:
     def aliases(self) -> Mapping[str, str]:
         """`v16` for the result of node 16, where its own name would make a formula hard to read."""
         fresh, outputs = Names(self.graph.names()), set(self.graph.outputs)
+        used = {*outputs, *(name for node in self.nodes for name in node.inputs)} - {""}
         return {
-            name: fresh.fresh(f"v{self.numbers[node]}" + f"_{place}" * (len(node.outputs) > 1))
+            name: fresh.fresh(f"v{self.numbers[node]}" + f"_{place}" * bool(place or used & set(node.outputs[1:])))
             for node in self.nodes
             for place, name in enumerate(node.outputs)
-            if name and name not in outputs and (len(name) > LONGEST or name.isdecimal() or name[0] in "/@")
+            if name and name not in outputs and (len(name) > LONGEST or name[0] in "/@0123456789")
         }
 
     def label(self, name: str) -> str:

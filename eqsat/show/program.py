@@ -11,6 +11,7 @@ from eqsat.show.formulas import SHORT, Writer, elements, stands_inline
 from eqsat.show.lookup import Index
 from eqsat.show.survey import survey
 
+FEW_WEIGHTS = 16  # more are listed after the program, which they would push off the screen
 COMMENT_COLUMN = 64  # at most; a longer statement pushes its own comment along
 # Attributes in which a reader tells us about a node. "printed" is its operator with all attributes, as the file has it.
 NOTES = ("declared", "id", "overwrites", "printed", "random")
@@ -49,7 +50,7 @@ def in_units(nbytes: float) -> str:
 class Program:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.index, self.analysis = graph, Index(graph), survey(graph)
-        self.write = Writer(self.index)
+        self.write = Writer(self.index, self.analysis.facts)
 
     def heading(self) -> str:
         graph = self.graph
@@ -64,7 +65,10 @@ class Program:
 
     def lines(self, graph: Graph) -> Iterator[Line]:
         stored = (name for name, value in graph.constants.items() if not stands_inline(value) or name in graph.outputs)
-        yield from (self.declaration(name, graph) for name in (*graph.inputs, *stored))
+        given = [self.declaration(name, graph) for name in graph.inputs if name not in graph.missing]
+        weights = [self.declaration(name, graph) for name in (*graph.missing, *stored)]
+        are_many = graph is self.graph and len(weights) > FEW_WEIGHTS
+        yield from given if are_many else (*given, *weights)
         yield from [Line("", "")] * (graph is self.graph)
         for node in graph.nodes:
             yield from self.statements(node)
@@ -72,11 +76,12 @@ class Program:
                 yield Line("", f"  {printable(key)}:")
                 yield from (line._replace(code=f"    {line.code}") for line in self.lines(body))
         yield Line("", f"return {', '.join(map(self.index.label, graph.outputs))}")
+        yield from (Line("", ""), *weights) if are_many else ()
 
     def declaration(self, name: str, graph: Graph) -> Line:
         text = f"{self.index.label(name)}: {self.type(name)}"
         if value := graph.constants.get(name):
-            return Line("", f"const {text}" + f" = {elements(value)}" * (value.size <= SHORT))
+            return Line("", f"const {text}" + f" = {elements(value)}" * (value.size <= SHORT and len(value.shape) <= 2))
         if name in graph.missing:
             return Line("", f"missing {text}")
         return Line("", f"input {text}", "has a default" * (name in graph.defaults))
@@ -123,7 +128,8 @@ class Program:
 
     def own_names(self, node: Node) -> list[str]:
         """The names in the file that the statement does not show."""
-        hidden = [name for name in node.outputs if name in self.index.aliases]
+        aliases = self.index.aliases
+        hidden = [f"value {n}" if n.isdecimal() else n for n in node.outputs if aliases.get(n, f"v{n}") != f"v{n}"]
         is_shown = node.name == self.index.numbers[node] or any(name.startswith(node.name) for name in node.outputs)
         return [printable(name) for name in (*[node.name] * (not is_shown), *hidden)]
 

@@ -98,7 +98,7 @@ def _fused(n: Use) -> Term:
             terms[part] = meaning(part.operator, [term_of(operand) for operand in part.operands], part.dtype)
         return terms[part]
 
-    term = _bounded(term_of(n.node.attrs["formula"]))
+    term = _shared(_bounded(term_of(n.node.attrs["formula"])), {})
     # Each result of a Composite has the shape of all its operands, also of those that it does not read.
     return widened(term, broadcast_shapes(*(x.shape for x in given))) if n.node.op == "Composite" else term
 
@@ -113,6 +113,12 @@ def _bounded(term: Term) -> Term:
         if not level:
             return term
     raise Mismatch("its formula is too large")
+
+
+def _shared(term: Term, known: dict[object, Term]) -> Term:
+    """With equal parts as one object. The text of a Composite repeats what it computes once."""
+    args = tuple(_shared(arg, known) for arg in term.args)
+    return known.setdefault((term.op, term.attrs, args), Term(term.op, term.attrs, args, term.facts))
 
 
 # Products

@@ -71,6 +71,14 @@ def _floor_division(x: Term, y: Term) -> Term:
     return x / y if min(x.bounds.low, y.bounds.low) >= 0 else (x - ops.Mod(x, y)) / y
 
 
+def _remainder(x: Term, y: Term) -> Term:
+    """With the sign of `y`, which ONNX has only for integers."""
+    if x.dtype not in FLOATS:
+        return ops.Mod(x, y)
+    rest = ops.FMod(x, y)
+    return ops.Where(rest * ops.Sign(y) < 0, rest + y, rest)
+
+
 def _rounded(op: Op) -> Callable[[Term], Term]:
     return lambda x: op(x) if x.dtype in FLOATS else ops.Identity(x)
 
@@ -96,7 +104,7 @@ ON_FLOATS = {
         *(ops.Erf, ops.Sin, ops.Cos, *FUNCTIONS),
     )
 } | {"Arctan": ops.Atan, "TrueDiv": ops.Div}
-ON_NUMBERS = {op.name: op for op in (ops.Sub, ops.Neg, ops.Abs, ops.Sign, ops.Pow, ops.Mod)}
+ON_NUMBERS = {op.name: op for op in (ops.Sub, ops.Neg, ops.Abs, ops.Sign, ops.Pow)}
 COMPARISONS = {"EQ": ops.Equal, "LT": ops.Less, "LE": ops.LessOrEqual}
 LOGIC = {"AND": ops.And, "OR": ops.Or, "XOR": ops.Xor}
 ROUNDINGS = {"Floor": ops.Floor, "Ceil": ops.Ceil, "RoundHalfToEven": ops.Round}
@@ -113,6 +121,7 @@ SCALARS: dict[str, Scalar] = {
     "Minimum": Scalar(_chained(ops.Min, ops.And), None, promoted),
     "Sqr": Scalar(lambda x: x**2 if x.dtype in FLOATS else x * x, 1, _numbers),
     "IntDiv": Scalar(_floor_division, 2, _numbers),
+    "Mod": Scalar(_remainder, 2, _numbers),
     "Clip": Scalar(_clip, 3, _numbers),
     "GT": Scalar(lambda x, y: y < x, 2, promoted),
     "GE": Scalar(lambda x, y: y <= x, 2, promoted),

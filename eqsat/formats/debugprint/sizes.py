@@ -12,7 +12,8 @@ from eqsat.formats.debugprint.theano import Record
 from eqsat.graph import Dim, Graph, Node, Sym, TensorType
 from eqsat.graph.types import aligned
 from eqsat.ops import Term, Trait
-from eqsat.ops.analysis import analyse
+from eqsat.ops.analysis import Analysis, begin
+from eqsat.rules.patterns import subterms
 
 LAZY = ("if{", "IfElse", "LazyIfElse")
 
@@ -29,10 +30,18 @@ def with_equal_sizes(graph: Graph) -> Graph:
             leaders[dim] = dim = leaders.get(leaders[dim], leaders[dim])
         return dim
 
-    for group in _equalities(graph):
-        sizes = {find(size) for dim in group for size in _merged(dim) if isinstance(size, int) or size in places}
-        ordered = sorted(sizes, key=lambda size: places.get(size, -1))
-        leaders.update((size, ordered[0]) for size in ordered[1:] if isinstance(size, Sym))
+    analysis, always = begin(graph), set(_always_run(graph))
+    for node in graph.nodes:
+        analysis.add(node)
+        if node not in always:
+            continue
+        for group in _equalities(node, analysis):
+            sizes = {find(size) for dim in group for size in _merged(dim) if isinstance(size, int) or size in places}
+            ordered = sorted(sizes, key=lambda size: places.get(size, -1))
+            leaders.update((size, ordered[0]) for size in ordered[1:] if isinstance(size, Sym))
+        for name in node.outputs:  # or each later size would be the broadcast of all before it
+            if shape := (facts := analysis.facts[name]).shape:
+                analysis.facts[name] = facts._replace(shape=tuple(find(_merged(dim)[0]) for dim in shape))
 
     def settled(type: TensorType) -> TensorType:
         return type._replace(shape=type.shape and tuple(map(find, type.shape)))
@@ -48,16 +57,13 @@ def _merged(dim: Dim) -> tuple[Dim, ...]:
     return dim.atom.args if isinstance(dim, Sym) and dim.atom and dim.atom.kind == "broadcast" else (dim,)
 
 
-def _equalities(graph: Graph) -> Iterator[tuple[Dim, ...]]:
-    analysis = analyse(graph)
-    for node in _always_run(graph):
-        if not node.source.is_guess:
-            for name, stated in zip(node.outputs, node.source.types):
-                yield from zip(analysis.facts[name].shape or (), stated.shape or ())
-        terms = [analysis.meanings[node]] if node in analysis.meanings else []
-        while terms:
-            yield from _meeting(term := terms.pop())
-            terms += term.args
+def _equalities(node: Node, analysis: Analysis) -> Iterator[tuple[Dim, ...]]:
+    if not node.source.is_guess:
+        for name, stated in zip(node.outputs, node.source.types):
+            yield from zip(analysis.facts[name].shape or (), stated.shape or ())
+    if node in analysis.meanings:
+        for term in subterms(analysis.meanings[node]):
+            yield from _meeting(term)
 
 
 def _always_run(graph: Graph) -> Iterator[Node]:

@@ -9,7 +9,7 @@ from eqsat.formats.vocabulary import Ints, Speller, Vocabulary
 from eqsat.graph import Dim, DType, Shape, dims
 from eqsat.graph.constants import Literal
 from eqsat.graph.types import BOOL, FLOATS, INT64
-from eqsat.ops import Op, Term, const
+from eqsat.ops import Term, const
 from eqsat.ops.format import Spelling
 from eqsat.ops.layout import END, Window
 
@@ -17,14 +17,14 @@ VOCABULARY = Vocabulary()
 spells = VOCABULARY.spells
 
 
-def _elementwise(name: str, op: Op) -> Speller:
+def _elementwise(name: str) -> Speller:
     def speller(term: Term, *operands: Term) -> Spelling | None:
         dtypes = {x.dtype for x in operands}
         if name in scalars.ON_FLOATS or name in scalars.ROUNDINGS:
             fits = dtypes <= FLOATS
         else:
             fits = name in scalars.LOGIC or name in scalars.COMPARISONS or BOOL not in dtypes
-        return Spelling(name, operands) if fits and len(dtypes) == 1 and op is not ops.Softsign else None
+        return Spelling(name, operands) if fits and len(dtypes) == 1 and name != "Softsign" else None
 
     return speller
 
@@ -36,10 +36,10 @@ def _reduction(name: str) -> Speller:
     return speller
 
 
-_CHAINS = {"Add": ops.Add, "Mul": ops.Mul, "Maximum": ops.Max, "Minimum": ops.Min, "IsNan": ops.IsNaN}
-for _table in (scalars.ON_FLOATS, scalars.ON_NUMBERS, scalars.COMPARISONS, scalars.LOGIC, scalars.ROUNDINGS, _CHAINS):
+_OTHERS = {"Add": ops.Add, "Mul": ops.Mul, "Maximum": ops.Max, "Minimum": ops.Min, "IsNan": ops.IsNaN, "Mod": ops.Mod}
+for _table in (scalars.ON_FLOATS, scalars.ON_NUMBERS, scalars.COMPARISONS, scalars.LOGIC, scalars.ROUNDINGS, _OTHERS):
     for _name, _op in _table.items():
-        spells(_op)(_elementwise(_name, _op))
+        spells(_op)(_elementwise(_name))
 for _name in ("Sum", "Prod", "Max", "Min"):
     spells(REDUCTIONS[_name])(_reduction(_name))
 

@@ -13,6 +13,7 @@ import pytensor
 from pytensor.compile.mode import Mode
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
+from pytensor.link.vm import VMLinker
 from pytensor.printing import Print
 from pytensor.tensor.random.type import RandomType
 
@@ -80,21 +81,23 @@ class PyTensor(Theano):
         others = [leaf for leaf in leaves if hasattr(leaf, "type") and not isinstance(leaf, Constant)]
         given = [*(self.read[name] for name in graph.inputs), *others]
         inputs = [variable.type() for variable in given]
-        function = pytensor.function(
-            inputs,
-            outputs,
-            Mode("py", None),
-            givens=list(zip(given, inputs)),
-            no_default_updates=True,
-            on_unused_input="ignore",
-        )
+        mode = Mode(VMLinker(use_cloop=False, c_thunks=False), None)
+        with _in_python():
+            function = pytensor.function(
+                inputs, outputs, mode, givens=list(zip(given, inputs)), on_unused_input="ignore"
+            )
 
         def run(feeds: Feeds) -> list[Any]:
-            with np.errstate(all="ignore"):
+            with _in_python(), np.errstate(all="ignore"):
                 results = function(*(feeds[name] for name in graph.inputs), *map(_value_of, others))
             return list(map(_comparable, results))
 
         return "PyTensor", run
+
+
+def _in_python() -> Any:
+    """For the inner graphs of loops, which PyTensor compiles in its default mode when they first run."""
+    return pytensor.config.change_flags(mode="FAST_COMPILE", cxx="")
 
 
 def _value_of(leaf: Any) -> Any:
