@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.graph import Dim, Mismatch, Shape, dims
+from eqsat.graph import Array, Dim, DType, Mismatch, Shape, dims
 from eqsat.graph.constants import SMALL
 from eqsat.graph.types import aligned, replaced
 from eqsat.ops import Add, Concat, Expand, Mul, Pad, Pick, Relu, Reshape, Slice, Split, Term, const
@@ -161,6 +161,13 @@ def operand_after_concat(affine: Head, x: Sequence[Term], y: Term, axis: int) ->
     return affine(Concat(x, axis), y)
 
 
+def joined(pieces: Sequence[Array], dtype: DType, sources: Sequence[Term]) -> Term:
+    """A long vector made of scalars is no weight of the model, so each layer may take in a copy of it."""
+    vector = const(np.concatenate(pieces), dtype)
+    holds = frozenset().union(*(source.facts.holds for source in sources))
+    return Term(vector.op, vector.attrs, (), vector.facts._replace(holds=holds))
+
+
 def before_split(
     root: Sequence[Term],
     affine: Head,
@@ -179,7 +186,8 @@ def before_split(
     if chosen and sum(sizes) <= 4 * SMALL:
         neutral = affine.op is Mul
         pieces = [np.broadcast_to(chosen[i][1].array if i in chosen else neutral, n) for i, n in enumerate(sizes)]
-        whole = Split(affine(x, laid(const(np.concatenate(pieces), x.dtype), x.rank - 1 - axis)), axis, sizes)
+        vector = joined(pieces, x.dtype, [constant for _, constant in chosen.values()])
+        whole = Split(affine(x, laid(vector, x.rank - 1 - axis)), axis, sizes)
         yield from ((chosen[i][0] if i in chosen else Pick(split, i), Pick(whole, i)) for i in range(len(sizes)))
 
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 import pytest
-from little_models import given, left_of, op, weight
+from little_models import SIZES, given, left_of, op, weight
 
 END = 2**63 - 1
 X, Y, WIDE = given("n", 4), given("n", 4), given("n", 64)
@@ -376,3 +376,21 @@ FAMILIES |= {"softmax": SOFTMAX, "composites": COMPOSITES, "quantized": QUANTIZE
 def test_what_is_left(family, name):
     function, wanted = FAMILIES[family][name]
     assert left_of(function, 23 if family == "composites" else 18) == wanted
+
+
+def test_each_layer_takes_in_the_scale_of_one_part():
+    def layers(x=given("n", 256), v=weight(256, 512), w=weight(256, 512)):
+        for matrix in (v, w):
+            query, rest = halves(op.Tanh(x) @ matrix)
+            x = op.Max(query * 0.125, rest)
+        return x
+
+    assert "Mul" not in left_of(layers).split()
+
+
+def test_sizes_of_a_resize_are_known():
+    def resized(x=given(1, 1, "n"), y=given(1, 1, "m")):
+        z = op.Resize(x, None, None, op.Shape(y))
+        return z + op.Expand(np.float32(0), op.Shape(y))
+
+    assert left_of(resized, sizes=SIZES[:3]) == "Resize Shape"

@@ -41,6 +41,11 @@ TRAPS = {
     "the lowest integer": (lambda x=given(4, dtype="int32"): -x < -op.Abs(x), [-(2**31), 0, 1, -1], "Neg"),
     "a hard sigmoid in float64": (lambda x=DOUBLE: op.Clip(x + 3, 0, 6) / 6, [0.1, 1, 2, -1], "Clip"),
     "a hard swish in float64": (lambda x=DOUBLE: x * op.Clip(x + 3, 0, 6) / 6, [0.1, 1, 2, -1], "Clip"),
+    "a layer norm in float64": (
+        lambda x=DOUBLE: (y := x - op.ReduceMean(x, [-1])) / op.Sqrt(op.ReduceMean(y * y, [-1]) + 0.1),
+        [0.1, 1, 2, -1],
+        "Sqrt",
+    ),
     "a step after two scales": (lambda x=X: op.Floor(x / 49 * 49), [1, 2, 3, 4], "Div"),
 }
 

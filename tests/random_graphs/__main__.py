@@ -25,8 +25,10 @@ def main():
         rules.update(finding.rules)
         if finding.problem:
             print(f"\n===== graph {seed}: {finding.problem}", flush=True)
-        if statuses.total() - statuses["invalid"] == arguments.count:
+        if (done := statuses.total() - statuses["invalid"]) == arguments.count:
             break
+        if done % 100 == 0 and finding.status != "invalid":
+            print(f"{done} graphs, up to number {seed}: {statuses['failed']} failed", file=sys.stderr, flush=True)
     counts = ", ".join(f"{statuses[status]} {status}" for status in ("changed", "unchanged", "failed"))
     print(f"\n{counts}; {statuses['invalid']} more did not run as drawn")
     print(f"{len(rules)} rules shaped a result; {time.monotonic() - start:.0f} s")

@@ -24,7 +24,7 @@ _KERNELS = {
         },
         "Equal": {*_USUAL, FLOAT64, INT32, INT64, BOOL},
         "ReduceSum ReduceMax ReduceMin Mod": {*_USUAL, FLOAT64, INT32, INT64},
-        "Gemm Relu Clip Sqrt Reciprocal Exp Log Tanh Sigmoid Softmax ReduceMean LayerNormalization": {*_USUAL, FLOAT64},
+        "Gemm Relu Clip Sqrt Reciprocal Exp Log Tanh Sigmoid Softmax ReduceMean": {*_USUAL, FLOAT64},
         "And Or Xor Not": {BOOL},
         "Gelu": {FLOAT32},
     }.items()

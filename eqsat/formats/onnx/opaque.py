@@ -129,6 +129,9 @@ def _refined(node: Node, operands: Operands, facts: Facts) -> Facts:
             elif first.shape is not None:
                 rank = max(count, len(first.shape))
                 shape = list(map(_widened, aligned(first.shape, rank), (1,) * (rank - count) + wanted))
+    is_sized = node.op == "Resize" and len(operands) == 4 and "axes" not in node.attrs
+    if is_sized and node.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch" and last and last.contents:
+        shape = list(last.contents)
     if shape and (node.attrs.get("ceil_mode") or node.attrs.get("auto_pad", "NOTSET") != "NOTSET"):
         shape[2:] = _pooled(node, first) or [None] * len(shape[2:])
     if shape and node.op == "Range" and facts.dtype.kind == "f" and not all(f and f.value for f in operands):

@@ -13,7 +13,7 @@ from eqsat.formats.onnx.nodes import schema_of
 from eqsat.formats.onnx.tensors import code_of
 from eqsat.graph import Dim, Shape, dims
 from eqsat.graph.constants import literal
-from eqsat.graph.types import FLOAT32, INT64, aligned
+from eqsat.graph.types import FLOAT32, FLOAT64, INT64, aligned
 from eqsat.ops import Op, Sliding, Term, const
 from eqsat.ops.format import Scope, Spelling
 from eqsat.ops.layout import WHOLE
@@ -221,6 +221,8 @@ def _pool(target: Target, term: Term, x: Term, kernel: Any, sliding: Sliding, *c
 @spells(ops.LayerNorm, ops.RMSNorm)
 def _norm(target: Target, term: Term, x: Term, scale: Term, *rest: Any) -> Spelling | None:
     *shift, count, epsilon = rest
+    if x.dtype == FLOAT64:
+        return None  # its epsilon, and by the standard its statistics, would be float32
     if any(map(target.zero_causes, scale.shape)):
         return None  # ONNX Runtime refuses to normalize nothing
     operands = [x, scale, *(operand for operand in shift if operand.bounds.only != 0)]
