@@ -151,5 +151,8 @@ def _no_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # this way they become old without being visited
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()

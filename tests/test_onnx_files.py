@@ -1,10 +1,13 @@
 """Reading and writing ONNX: what stays as it was, and weights in files of their own."""
 
+import resource
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from support import assert_same, model, normal, operators, outputs
+from support import assert_same, model, normal, operators, outputs, python
 
 import eqsat
 from eqsat.formats.onnx import write
@@ -91,6 +94,26 @@ def test_external_data_stays_external(tmp_path, options):
     assert (folder / "small.onnx").stat().st_size < 1000
     assert all(path.read_bytes() == data for path, data in before.items())
     assert_same(source, folder / "small.onnx", x=X)
+
+
+def test_more_data_files_than_may_be_open(tmp_path):
+    body = " ".join(f"x{i + 1} = Max(x{i}, w{i})" for i in range(300))
+    before = model(
+        f"(float[5000] x0) => (float[5000] x300) {{ {body} }}", **{f"w{i}": normal(5000, seed=i) for i in range(300)}
+    )
+    onnx.save(before, tmp_path / "in.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    few = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (128, 128))
+    done = python(
+        "-m", "eqsat", "optimize", "in.onnx", "-o", "out.onnx", "--skip", "logic", cwd=tmp_path, preexec_fn=few
+    )
+    assert "verified: error" in done.stdout
+
+
+def test_an_output_without_a_name():
+    before = layers()
+    before.graph.output[0].name = ""
+    with pytest.raises(eqsat.EqsatError, match="an output has no name"):
+        eqsat.optimize(before)
 
 
 def test_a_data_file_that_another_model_may_share_is_left_alone(tmp_path):

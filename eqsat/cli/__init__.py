@@ -1,5 +1,6 @@
 """The `eqsat` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import importlib
 import os
 import signal
@@ -33,9 +34,12 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     # numpy's thread pool takes longer to start than our few products take to run.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # importing makes many objects and no garbage
     try:
         eqsat(prog_name="eqsat")
     except EqsatError as error:
         sys.exit(f"eqsat: {error}")
     except MemoryError:
         sys.exit("eqsat: out of memory")
+    finally:
+        gc.freeze()  # spares the collection at exit

@@ -172,7 +172,7 @@ def _reached(market: Market, chosen: dict[int, Offer]) -> tuple[Offer, ...]:
 def _unwritable(market: Market, offers: Sequence[Offer]) -> EqsatError:
     egraph = market.lowered.egraph
     offered = {egraph.find(offer.enode) for offer in offers}
-    lacking = [o for o in market.lowered.originals if egraph.find(o.enode) not in offered]
+    lacking = [o for o in market.lowered.originals if not offered.issuperset(map(egraph.find, o.parts))]
     opaque = [o for o in lacking if egraph.nodes[o.enode].op is Opaque]
     names = sorted({printable(original.node.op) for original in opaque or lacking})
     return EqsatError(f"these operators have no {market.target.name} meaning here: {', '.join(names)}")

@@ -12,11 +12,13 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from eqsat.errors import EqsatError
+from eqsat.files import open_input
 from eqsat.graph.types import NUMBERS, Array, DType, TensorType
 
 SMALL = 4096  # elements; up to here a constant is held in memory and folded at once
@@ -151,10 +153,20 @@ class Blob:
         return offset
 
 
+class Closed(NamedTuple):
+    """A file that is opened for each read, for models that have more files than a process may keep open."""
+
+    name: str
+    size: int
+
+    def read(self, offset: int, count: int) -> bytes:
+        return Blob(open_input(Path(self.name)), self.name).read(offset, count)
+
+
 class Stored(Constant):
     """A constant that is a stretch of a file."""
 
-    def __init__(self, dtype: DType, shape: tuple[int, ...], blob: Blob, offset: int, nbytes: int) -> None:
+    def __init__(self, dtype: DType, shape: tuple[int, ...], blob: Blob | Closed, offset: int, nbytes: int) -> None:
         super().__init__(dtype, shape)
         self.blob, self.offset, self.nbytes = blob, offset, nbytes
 

@@ -161,6 +161,8 @@ class _Reader:
                 constants[names[node.output[0]]] = value
             else:
                 nodes.append(self.node(node, names, depth))
+        if not all(value.name for value in proto.output):
+            raise EqsatError("an output has no name")
         outputs = tuple(_visible(value.name, names) for value in proto.output)
         shell = _copy_without(proto, "node", "initializer", "sparse_initializer")
         self.format.notes.update((names[v.name], v) for v in (*shell.value_info, *shell.output) if v.name in names)

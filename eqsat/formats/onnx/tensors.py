@@ -12,12 +12,13 @@ from eqsat.errors import EqsatError, brief, printable
 from eqsat.files import open_input
 from eqsat.formats.onnx.wire import IN_PLACE
 from eqsat.graph import Array, Constant, Dim, DType, Sym, TensorType, dims
-from eqsat.graph.constants import SMALL, Blob, Deferred, Stored, literal
+from eqsat.graph.constants import SMALL, Blob, Closed, Deferred, Stored, literal
 from eqsat.graph.limits import check_rank
 from eqsat.graph.types import FLOAT32, NUMBERS, UNKNOWN
 
 # What converters write for "some size", which does not make two dimensions equal.
 _NO_NAMES = ("", "?", "*", "-1", "None")
+MAX_OPEN_FILES = 32
 
 
 @cache
@@ -69,7 +70,7 @@ class Tensors:
 
     def __init__(self, path: Path | None = None, own: Blob | None = None) -> None:
         self._path, self._own = path, own
-        self._files: dict[Path, Blob] = {}
+        self._files: dict[Path, Blob | Closed] = {}
         self.records: dict[Constant, TensorProto] = {}  # of those that are best written as they were read
 
     @property
@@ -103,7 +104,8 @@ class Tensors:
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")
 
-    def _span(self, tensor: TensorProto) -> tuple[Blob, int, int] | None:
+    def _span(self, tensor: TensorProto) -> tuple[Blob | Closed, int, int] | None:
+        blob: Blob | Closed
         notes = {entry.key: entry.value for entry in tensor.external_data}
         try:
             if IN_PLACE in notes and self._own:
@@ -121,7 +123,7 @@ class Tensors:
             raise _damaged(tensor, f"reaches past the end of {printable(blob.name)}")
         return blob, offset, length
 
-    def _file(self, tensor: TensorProto, location: str) -> Blob:
+    def _file(self, tensor: TensorProto, location: str) -> Blob | Closed:
         if self._path is None:
             raise _damaged(tensor, "has external data that was not loaded; pass the model's path instead")
         path = self._path.parent / location
@@ -131,7 +133,8 @@ class Tensors:
             rooted = PurePosixPath(location).is_absolute() or PureWindowsPath(location).anchor
             if rooted or not any(path.resolve().is_relative_to(home) for home in homes):
                 raise _damaged(tensor, f"has its data outside the model's folder, in '{printable(location)}'")
-            self._files[path] = Blob(open_input(path), str(path))
+            blob = Blob(open_input(path), str(path))
+            self._files[path] = blob if len(self._files) < MAX_OPEN_FILES else Closed(str(path.absolute()), blob.size)
         return self._files[path]
 
 
