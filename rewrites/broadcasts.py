@@ -6,7 +6,7 @@ from eqsat.graph import Shape, dims
 from eqsat.graph.constants import SMALL
 from eqsat.graph.types import INT64, aligned
 from eqsat.ops import Expand, Gather, Reshape, Term, Tile, Transpose, Where, const
-from eqsat.rules import rule, same_type, widened
+from eqsat.rules import Kind, rule, same_type, variable, widened
 
 from .common import (
     EXPLORE,
@@ -23,6 +23,8 @@ from .common import (
     x,
 )
 
+row = variable("row", Kind("a vector", None, lambda op, attrs, facts: len(facts.shape or ()) == 1 and not facts.value))
+
 
 def repeated(x: Term, s: Shape, t: Shape) -> Term | None:
     """An axis that is expanded and then merged into the one before it repeats each item of that one."""
@@ -38,6 +40,10 @@ def repeated(x: Term, s: Shape, t: Shape) -> Term | None:
     return Gather(
         reshaped(x, own[: axis + 1] + own[axis + 2 :]), const(np.arange(items, dtype=INT64).repeat(times)), axis
     )
+
+
+def is_broadcast_anyway(a: Term, row: Term, s: Shape) -> bool:
+    return 1 < len(s) <= a.rank and aligned(row.shape, len(s)) == s
 
 
 RULES = [
@@ -63,6 +69,8 @@ RULES = [
         lambda root, g, a, b: widened(g(a, b), root.shape),
         says="Expand(g(a, b))",
     ),
+    rule("leading-ones-left", g(Reshape(row, s), a), g(row, a), when=is_broadcast_anyway, stage=EXPLORE),
+    rule("leading-ones-right", g(a, Reshape(row, s)), g(a, row), when=is_broadcast_anyway, stage=EXPLORE),
     rule(
         "expand-after-where",
         [Where(Expand(x, s), a, b), Where(x, Expand(a, s), b), Where(x, a, Expand(b, s))],

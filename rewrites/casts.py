@@ -4,11 +4,11 @@ import numpy as np
 
 from eqsat.graph import DType
 from eqsat.graph.types import FLOATS
-from eqsat.ops import Cast, Equal, Not, Term
+from eqsat.ops import Cast, Equal, Not, Term, Where
 from eqsat.ops.bounds import widest
 from eqsat.rules import broadcast, ones, rule, widened, zeros
 
-from .common import k, s, t, x
+from .common import EXPLORE, affine, k, s, t, x
 from .logic import is_bool
 
 
@@ -26,6 +26,14 @@ RULES = [
     rule("mask-times-itself", Cast(x, t) * Cast(x, t), Cast(x, t), when=is_bool),
     rule(
         "mask-is-zero", Equal(Cast(x, t), zeros), lambda root, x: widened(Not(x), root.shape), when=is_bool, says="~x"
+    ),
+    rule(
+        "mask-is-where",
+        affine(Cast(x, t), k),
+        lambda affine, x, k: Where(x, affine(1, k), affine(0, k)),
+        when=is_bool,
+        stage=EXPLORE,
+        says="Where(x, affine(1, k), affine(0, k))",
     ),
     rule("mask-is-one", Equal(Cast(x, t), ones), broadcast(x), when=is_bool),
     rule("mask-is-above", k < Cast(x, t), broadcast(x), when=[is_bool, lambda k: 0 <= k.bounds.low < 1]),

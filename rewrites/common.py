@@ -8,7 +8,7 @@ import numpy as np
 from eqsat.graph import Dim, Mismatch, Shape, dims
 from eqsat.graph.constants import SMALL
 from eqsat.graph.types import FLOAT32, FLOAT64, INTEGERS, aligned
-from eqsat.ops import BINARY, UNARY, Add, Identity, Mul, Reshape, Term, Transpose
+from eqsat.ops import BINARY, UNARY, Add, Identity, Mul, Reshape, Sub, Term, Transpose
 from eqsat.rules import CONSTANT, SCALAR, Stage, any_of, variable, variables
 
 x, y, z, a, b = variables("x y z a b")
@@ -18,6 +18,7 @@ p, q, s, t, axis = variables("p q s t axis")
 f = any_of("f", (op for op in UNARY if op is not Identity))
 g = any_of("g", BINARY)
 affine = any_of("affine", (Add, Mul))
+total = any_of("total", (Add, Sub, Mul))  # they take any operands, so they may run on elements that are then dropped
 
 EXPLORE, MERGE = Stage.EXPLORE, Stage.MERGE
 # In float16, the order of scaling and summing is often what keeps a value from overflowing.
@@ -52,6 +53,10 @@ def is_finite(c: Term) -> bool:
 def is_gentle(c: Term) -> bool:
     """Whether a scale can move past a product or a sum without making that overflow or vanish."""
     return c.dtype in INTEGERS or (magnitude(c) <= MODERATE**2 and bool((abs(c.array) >= MODERATE**-2).all()))
+
+
+def same_shapes(a: Term, b: Term) -> bool:
+    return a.shape == b.shape
 
 
 def are_distinct(a: Term, b: Term) -> bool:

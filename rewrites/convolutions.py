@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.graph import Mismatch, dims
+from eqsat.graph import Mismatch, Shape, dims
 from eqsat.graph.constants import SMALL, Literal, literal
 from eqsat.graph.types import FLOATS
 from eqsat.ops import (
@@ -27,13 +27,14 @@ from eqsat.ops import (
     const,
 )
 from eqsat.ops.op import concrete
-from eqsat.rules import CONSTANT, ROUNDING, Head, any_of, each, rule, same_type, variables, widened, zeros
+from eqsat.rules import CONSTANT, FINITE, ROUNDING, Head, any_of, each, rule, same_type, variables, widened, zeros
 
 from .common import (
     EXPLORE,
     MERGE,
     WIDE,
     along,
+    are_distinct,
     b,
     c,
     d,
@@ -49,6 +50,7 @@ from .common import (
 from .layout import epsilon, pads, value
 
 conv = any_of("conv", (Conv, ConvTranspose))
+pool = any_of("pool", (MaxPool, AveragePool))
 biased = any_of("biased", (BiasedConv, BiasedConvTranspose))
 sliding, other, groups, kernel, counts = variables("sliding other groups kernel counts")
 mean, variance = variables("mean variance", CONSTANT)
@@ -123,19 +125,19 @@ def plus_input(x: Term, w: Term, sliding: Sliding, groups: int) -> Term | None:
     return Conv(x, plus_kernel(w, enlarged(same, still, w, sliding)), sliding, groups)
 
 
-def is_pointwise(v: Term, other: Sliding) -> bool:
-    return {*v.shape[2:], *other.strides} == {1} and not other.padded
+def is_pointwise(kernel: Shape, sliding: Sliding) -> bool:
+    return {*kernel, *sliding.strides} == {1} and not sliding.padded
 
 
 def then_pointwise(x: Term, w: Term, sliding: Sliding, v: Term, other: Sliding) -> Term | None:
-    if not is_pointwise(v, other):
+    if not is_pointwise(v.shape[2:], other):
         return None
     product = reshaped(v, v.shape[:2]) @ reshaped(w, (w.shape[0], dims.product(w.shape[1:])))
     return Conv(x, reshaped(product, (v.shape[0], *w.shape[1:])), sliding, 1)
 
 
 def after_pointwise(x: Term, v: Term, other: Sliding, w: Term, sliding: Sliding) -> Term | None:
-    if not is_pointwise(v, other):
+    if not is_pointwise(v.shape[2:], other):
         return None
     product = Transpose(reshaped(v, v.shape[:2]), (1, 0)) @ reshaped(w, (*w.shape[:2], dims.product(w.shape[2:])))
     return Conv(x, reshaped(product, (w.shape[0], v.shape[1], *w.shape[2:])), sliding, 1)
@@ -241,6 +243,7 @@ RULES = [
         lambda x, pads, value, y, b, sliding, groups: BiasedConv(x, y, b, with_pads(sliding, pads, value), groups),
         says="BiasedConv(x, y, b) with more pads",
     ),
+    rule("pool-of-one", pool(x), x, when=lambda pool: is_pointwise(*pool.attrs[:2]), tags=FINITE),
     rule(
         "pad-into-average-pool",
         AveragePool(Pad(x, pads, "constant", value), kernel, sliding, counts),
@@ -271,6 +274,24 @@ RULES = [
         dtypes=FLOATS,
         stage=EXPLORE,
         says="Conv(x, w + v enlarged)",
+    ),
+    rule(
+        "subtract-convs",
+        conv(x, w) - conv(x, v),
+        conv(x, w - v),
+        when=lambda w, v: w.shape == v.shape,
+        tags=ROUNDING,
+        dtypes=WIDE,
+        stage=EXPLORE,
+    ),
+    rule(
+        "factor-conv",
+        conv(x, w) + conv(y, w),
+        conv(x + y, w),
+        when=lambda x, y: x.shape == y.shape and are_distinct(x, y),
+        tags=ROUNDING,
+        dtypes=WIDE,
+        stage=EXPLORE,
     ),
     rule(
         "add-skip-to-conv",

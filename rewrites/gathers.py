@@ -11,7 +11,7 @@ from eqsat.ops import Cast, Concat, Gather, Range, Reshape, Slice, Term, const
 from eqsat.ops.layout import END, WHOLE
 from eqsat.rules import each, rule, widened
 
-from .common import EXPLORE, axis, c, d, q, reshaped, s, t, x, y
+from .common import EXPLORE, a, axis, b, c, d, q, reshaped, s, same_shapes, t, total, x, y
 from .constants import fill
 from .indexing import Windows, between, indices_of, sliced
 from .layout import windows
@@ -95,6 +95,13 @@ RULES = [
         side_by_side,
         stage=EXPLORE,
         says="Gather(x, Concat(each(c)))",
+    ),
+    rule(
+        "gather-after-binary",
+        total(Gather(a, y, axis), Gather(b, y, axis)),
+        Gather(total(a, b), y, axis),
+        when=same_shapes,
+        stage=EXPLORE,
     ),
     rule(
         "narrow-indices",

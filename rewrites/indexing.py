@@ -28,7 +28,9 @@ from .common import (
     g,
     laid,
     s,
+    same_shapes,
     t,
+    total,
     x,
     y,
 )
@@ -264,6 +266,20 @@ RULES = [
         split_once,
         stage=EXPLORE,
         says="parts of one Split",
+    ),
+    rule(
+        "slice-after-binary",
+        total(Slice(a, windows), Slice(b, windows)),
+        Slice(total(a, b), windows),
+        when=same_shapes,
+        stage=EXPLORE,
+    ),
+    rule(
+        "split-after-binary",
+        total(Pick(Split(a, axis, sizes), index), Pick(Split(b, axis, sizes), index)),
+        Pick(Split(total(a, b), axis, sizes), index),
+        when=same_shapes,
+        stage=EXPLORE,
     ),
     rule("slices-as-split", Slice(x, windows), slices_as_split, shared=[x], stage=MERGE, says="parts of one Split"),
     rule(

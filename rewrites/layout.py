@@ -50,6 +50,7 @@ from .common import (
     q,
     reshaped,
     s,
+    same_shapes,
     t,
     transposed,
     x,
@@ -152,6 +153,10 @@ def reshape_indices(x: Term, y: Term, s: Shape) -> Term | None:
 
 def keeps_last_axes(x: Term, s: Shape, count: int) -> bool:
     return s[-count:] == x.shape[-count:]
+
+
+def spares_last_axes(p: Perm, count: int) -> bool:
+    return p[-count:] == tuple(range(len(p) - count, len(p)))
 
 
 def constant_first(root: Term, affine: Head, x: Term, c: Term) -> Term:
@@ -287,6 +292,20 @@ RULES = [
         stage=EXPLORE,
         says="Transpose(Gather(x, y))",
     ),
+    rule(
+        "transpose-after-layer-norm",
+        LayerNorm(Transpose(x, p), a, b, count, epsilon),
+        Transpose(LayerNorm(x, a, b, count, epsilon), p),
+        when=spares_last_axes,
+        stage=EXPLORE,
+    ),
+    rule(
+        "transpose-after-rms-norm",
+        RMSNorm(Transpose(x, p), a, count, epsilon),
+        Transpose(RMSNorm(x, a, count, epsilon), p),
+        when=spares_last_axes,
+        stage=EXPLORE,
+    ),
     # Without this, one user of a value's old shape would keep the whole network above it in that shape.
     rule(
         "unflatten",
@@ -339,7 +358,7 @@ RULES = [
         "reshape-after-binary",
         g(Reshape(a, s), Reshape(b, s)),
         Reshape(g(a, b), s),
-        when=lambda a, b: a.shape == b.shape,
+        when=same_shapes,
         stage=EXPLORE | MERGE,
     ),
     rule(

@@ -130,7 +130,7 @@ def may_be_reused(a: Term, b: Term, x: Term) -> bool:
 
 def plus_input(x: Term, w: Term) -> Term | None:
     is_square = w.rank == 2 and w.shape[0] == w.shape[1] and w.value.size <= 1024 * SMALL
-    return x @ (w + np.eye(*concrete(w.shape))) if is_square else None
+    return x @ (w + np.eye(concrete(w.shape)[0])) if is_square else None
 
 
 def columns_sliced(x: Term, w: Term, windows: Windows) -> Term | None:

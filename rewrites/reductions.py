@@ -5,7 +5,7 @@ from eqsat.graph.types import aligned
 from eqsat.ops import ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Reshape, Term
 from eqsat.rules import ROUNDING, Head, any_of, rule, variables
 
-from .common import EXPLORE, WIDE, c, is_gentle, k, reshaped, s, x
+from .common import EXPLORE, WIDE, a, are_distinct, b, c, is_gentle, k, reshaped, s, same_shapes, x
 from .layout import reduce
 
 outer = any_of("outer", (ReduceSum, ReduceProd, ReduceMean, ReduceMax, ReduceMin))
@@ -75,6 +75,15 @@ RULES = [
         linear(x) * c,
         linear(x * c),
         when=[is_flat, is_gentle],
+        tags=ROUNDING,
+        dtypes=WIDE,
+        stage=EXPLORE,
+    ),
+    rule(
+        "add-sums",
+        linear(a) + linear(b),
+        linear(a + b),
+        when=[same_shapes, are_distinct],
         tags=ROUNDING,
         dtypes=WIDE,
         stage=EXPLORE,

@@ -125,7 +125,7 @@ def _deconv(x: Array, w: Array, sliding: Sliding, groups: int, extra: Ints) -> A
     columns = x.reshape(len(x), groups, len(w) // groups, math.prod(x.shape[2:]))
     for place, index in sliding.taps(w.shape[2:], x.shape[2:]):
         result[index] += (grouped[_trailing(place)] @ columns).reshape(*result.shape[:2], *x.shape[2:])
-    return result[_trailing(slice(before, n - after) for n, (before, after) in zip(full, sliding.pads))]
+    return np.asarray(result[_trailing(slice(a, n - b) for n, (a, b) in zip(full, sliding.pads))])
 
 
 def per_channel(vector: Term, rank: int) -> Term:
