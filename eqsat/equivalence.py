@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from eqsat.api import optimize
 from eqsat.engine.lower import Lowered, lower
-from eqsat.engine.proofs import Proofs
 from eqsat.engine.saturate import Budget
 from eqsat.errors import EqsatError, brief, printable
+from eqsat.explain.history import History
 from eqsat.files import PathLike
 from eqsat.formats import retarget
 from eqsat.formats.onnx.format import Onnx
@@ -134,7 +134,7 @@ def _proof(a: Graph, b: Graph, search: Search) -> tuple[str, ...] | None:
     for lowered, used in _attempts(a, b, search):
         pairs = list(zip(lowered.roots, lowered.roots[len(a.outputs) :]))
         if all(lowered.egraph.find(x) == lowered.egraph.find(y) for x, y in pairs):
-            needed = (union.rule.name for union in Proofs(lowered.egraph).needed(pairs) if union.rule)
+            needed = (union.rule.name for union in History(lowered.egraph).needed(pairs) if union.rule)
             return tuple(sorted({*used, *needed}))
     return None
 

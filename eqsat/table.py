@@ -19,6 +19,7 @@ from eqsat.files import PathLike, failure, replacing
 from eqsat.interface import check_names
 
 VERSION = 1
+MAX_UNBROKEN = 40  # characters in a cell that a browser may not wrap
 Row = dict[str, Any]
 _MARKUP = re.compile(r"[\\|`*<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word means nothing
 
@@ -134,9 +135,12 @@ class Table:
 def html_table(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
     """The first row is the heading. `right` says which columns are set flush right."""
 
+    def cell(tag: str, text: str, flush: bool) -> str:
+        style = f"text-align:{'right' if flush else 'left'}" + ";white-space:nowrap" * (len(text) <= MAX_UNBROKEN)
+        return f'<{tag} style="{style}">{html.escape(text)}</{tag}>'
+
     def line(tag: str, cells: Sequence[str]) -> str:
-        styles = (f'style="text-align:{"right" if flush else "left"}"' for flush in right)
-        return f"<tr>{''.join(f'<{tag} {s}>{html.escape(cell)}</{tag}>' for s, cell in zip(styles, cells))}</tr>"
+        return f"<tr>{''.join(cell(tag, text, flush) for text, flush in zip(cells, right))}</tr>"
 
     lines = "".join(line("td" if index else "th", cells) for index, cells in enumerate(rows))
     return f'<table class="tex2jax_ignore mathjax_ignore">{lines}</table>'  # or dollar signs would start a formula

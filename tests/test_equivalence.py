@@ -18,6 +18,11 @@ def test_equal_names_its_rules():
     assert equivalent(demo.default_mask(), tensor("x", [1, 1, 1, 128]))
 
 
+def test_the_rules_include_those_that_a_shortcut_rests_on():
+    w = normal(3, 4)
+    assert "scale-into-columns" in equivalent(Relu(x @ w * 2), Relu(x @ (w * 2))).rules
+
+
 def test_different_comes_with_inputs_that_show_it():
     answer = equivalent(Relu(x + y), Relu(x) + Relu(y))
     assert not answer and answer.status == "different"
@@ -47,7 +52,7 @@ def test_exact_proves_less():
 
 
 def test_a_model_equals_its_optimized_file(tmp_path):
-    graph = Relu(x @ normal(3, 600) * 2)
+    graph = Relu(x @ normal(3, 6000) * 2)
     eqsat.optimize(graph, verify=False).save(path := tmp_path / "small.onnx")
     assert "scale-into-columns" in equivalent(graph, path).rules and equivalent(path, graph)
 

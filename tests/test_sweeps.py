@@ -10,7 +10,7 @@ from workbench_graphs import transposed_product
 
 import eqsat
 from eqsat import LIBRARY, Budget, EqsatError, demo, tensor
-from eqsat.ops import Abs, Relu
+from eqsat.ops import Abs, Relu, Sin
 from eqsat.rules import FINITE, rule, variables
 
 x = tensor("x", [2, 3])
@@ -27,20 +27,20 @@ def own_sweep(executor):
     """With an operator, a rule and a cost function that no other process could import."""
 
     @eqsat.operator(cost=0)
-    def Cube(a):
-        return np.power(a, 3)
+    def Ripple(a):
+        return np.sin(a) * a
 
-    cube = rule("my-cube", a * a * a, Cube(a), when=lambda a: a.rank == 2)
-    over = {"rules": {"library": LIBRARY, "with cube": LIBRARY + cube}}
-    return eqsat.sweep({"cubed": x * x * x, "given": Cube(x) * 1}, over, executor=executor, cost=lambda node: 10)
+    ripple = rule("ripple", Sin(a) * a, Ripple(a), when=lambda a: a.rank == 2)
+    over = {"rules": {"library": LIBRARY, "more": LIBRARY + ripple}}
+    return eqsat.sweep({"spelled": Sin(x) * x, "given": Ripple(x) * 1}, over, executor=executor, cost=lambda node: 10)
 
 
 def assert_own(table):
     assert list(zip(table["model"], table["rules"], table["cost_after"], table["status"])) == [
-        ("cubed", "library", 20, "verified"),
-        ("cubed", "with cube", 10, "verified"),
+        ("spelled", "library", 20, "verified"),
+        ("spelled", "more", 10, "verified"),
         ("given", "library", 10, "verified"),
-        ("given", "with cube", 10, "verified"),
+        ("given", "more", 10, "verified"),
     ]
 
 

@@ -126,6 +126,8 @@ def _run(model: Any, options: Mapping[str, Any]) -> Row:
         return _figures(optimize(model, **options).report)
     except VerificationError as error:
         return _figures(error.report) | {"status": "wrong"}
+    except Exception as error:  # caught here, as its traceback holds egglog objects that must not leave this thread
+        return _failure(error)
 
 
 def _figures(report: Report) -> Row:
@@ -138,6 +140,10 @@ def _figures(report: Report) -> Row:
 def _outcome(future: Future[Row]) -> Row:
     try:
         return future.result()
-    except Exception as error:  # a user's own code may raise anything, and a worker may die
-        kind = "" if isinstance(error, EqsatError) else f"{type(error).__name__}: "
-        return {"status": "failed", "detail": kind + brief(error)}
+    except Exception as error:  # the worker has died
+        return _failure(error)
+
+
+def _failure(error: Exception) -> Row:
+    kind = "" if isinstance(error, EqsatError) else f"{type(error).__name__}: "
+    return {"status": "failed", "detail": kind + brief(error)}

@@ -24,6 +24,7 @@ from eqsat.graph.types import UNKNOWN
 from eqsat.interface import check_names, value_names
 from eqsat.ops import Facts
 from eqsat.ops.analysis import analyse
+from eqsat.show.program import NOTES
 
 WHOLE, NEAR = 60, 14  # nodes: a graph up to the first is drawn whole, and a neighbourhood has the second
 MAX_USERS = 4  # of one value, in a neighbourhood
@@ -93,7 +94,7 @@ def _lines(graph: Graph, node: Node, facts: Mapping[str, Facts]) -> Iterator[str
     yield clipped(node.op)
     if any(name in graph.constants for name in node.inputs):
         yield clipped(", ".join(repr(graph.constants[n]) if n in graph.constants else "·" for n in node.inputs))
-    if attrs := [f"{key}={_attribute(value)}" for key, value in node.attrs.items()]:
+    if attrs := [f"{key}={_attribute(value)}" for key, value in node.attrs.items() if key not in NOTES]:
         yield clipped(" ".join(attrs))
     for name in [name for name in node.outputs if name][:3]:
         lines = [short_name(name)] if facts[name].dtype == UNKNOWN else [short_name(name), short_type(facts[name].type)]

@@ -1,12 +1,16 @@
 """Which nodes were equal when, and the unions that lead from one node to another."""
 
+from collections.abc import Iterator
+
 from eqsat.engine.egraph import EGraph, Union
-from eqsat.engine.proofs import Proofs
+from eqsat.engine.proofs import Pair, Proofs
+
+MAX_RESULT_DEPTH = 8  # of what a rule makes
 
 
-class History:
+class History(Proofs):
     def __init__(self, egraph: EGraph) -> None:
-        self._forest = Proofs(egraph)
+        super().__init__(egraph)
         self._times = {union[:2]: time for time, union in enumerate(egraph.log)}
         self._links: dict[int, tuple[int, int]] = {}  # a union-find that notes when, and never shortens a path
         sizes: dict[int, int] = {}
@@ -24,9 +28,23 @@ class History:
         time = self._times[before[:2]]
         return self._leader(a, time) == self._leader(b, time)
 
+    def premises(self, union: Union) -> Iterator[Pair]:
+        """Also where a rule's result was found in the e-graph already, over operands equal to the matched ones."""
+        yield from super().premises(union)
+        nodes = self.egraph.nodes
+        matched = [n for m in union.matches for code in m.codes for n in (code >> 1, *nodes[code >> 1].operands)]
+        layer = {union.new} if matched else set()
+        for _ in range(MAX_RESULT_DEPTH):
+            parts, layer = {operand for node in layer for operand in nodes[node].operands} - {*matched}, set()
+            for part in sorted(parts):
+                if (equal := next((n for n in matched if self.were_equal(n, part, union)), None)) is None:
+                    layer.add(part)
+                else:
+                    yield part, equal
+
     def path(self, start: int, end: int) -> list[Union]:
         """There is exactly one between two nodes of a class."""
-        up, depth = self._forest.up, self._forest.depth
+        up, depth = self.up, self.depth
         first: list[Union] = []
         last: list[Union] = []
         while start != end:

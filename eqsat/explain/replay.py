@@ -12,13 +12,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from eqsat.engine.egraph import Match, Union
-from eqsat.explain.history import History
+from eqsat.explain.history import MAX_RESULT_DEPTH, History
 from eqsat.explain.record import Record
 from eqsat.ops import Trait
 from eqsat.rules import Rule
 
 MAX_REWRITES, MAX_WORK = 400, 20_000
-MAX_RESULT_DEPTH = 8  # of what a rule makes
 Task = Iterator[Any]  # yields the tasks that must be done before it goes on, since a proof is as deep as its graph
 
 
