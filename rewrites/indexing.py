@@ -272,7 +272,7 @@ RULES = [
         total(Slice(a, windows), Slice(b, windows)),
         Slice(total(a, b), windows),
         when=same_shapes,
-        stage=EXPLORE,
+        stage=MERGE,
     ),
     rule(
         "split-after-binary",

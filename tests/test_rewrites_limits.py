@@ -96,3 +96,7 @@ def test_no_clip_is_written_where_its_kernel_came_later():
 
     assert left_of(lambda x=DOUBLE: op.Relu(x), 11, cost=relu_is_dear) == "Relu"
     assert left_of(lambda x=DOUBLE: op.Relu(x), 13, cost=relu_is_dear) == "Clip"
+
+
+def test_size_of_a_backward_slice_on_which_runtimes_disagree_is_not_assumed():
+    assert left_of(lambda x=X: op.Shape(x.cut(2, 2**31 - 1, 0, -1))) == "Shape Slice"
