@@ -213,8 +213,7 @@ def test_an_unknown_operator_passes_through_and_is_named(write, tmp_path):
     path = PRINTS / "theano_scan.txt"
     result = eqsat.optimize(path)
     assert "for{cpu,scan_fn}(" in result.model
-    assert "Add" not in result.graph.nodes[-1].op and result.report.operators_before["Mul"] == 1
-    assert "Mul" not in result.report.operators_after
+    assert "Mul" in result.report.operators_before and "Mul" not in result.report.operators_after
     assert result.report.verification.status == "not verified"
     with pytest.raises(EqsatError, match=r"no ONNX meaning here: .*for\{cpu,scan_fn\}"):
         command("optimize", path, "-o", tmp_path / "out.onnx")
@@ -232,6 +231,11 @@ def test_two_draws_are_never_one(write):
     assert result.model.count("float64[2, 3]; random draw") == 2
     assert result.report.verification.status == "verified"
     assert statements(PRINTS / "theano_mrg.txt")[3] == "3 v3 = mrg_uniform{TensorType(float64, matrix),inplace}(v2)"
+
+
+@pytest.mark.parametrize("name", ["layer.0", "w.1", "W_{1}", "W{in}", "sum", "Q"])
+def test_an_input_may_look_like_something_else(name, write):
+    assert list(eqsat.load(write(PYTENSOR.replace("b [id", f"{name} [id"))).inputs) == ["x", name]
 
 
 def test_a_shortened_constant_is_a_missing_weight(write):

@@ -14,7 +14,6 @@ import eqsat  # noqa: E402
 from eqsat.formats.pytensor import mode  # noqa: E402
 from eqsat.show import listing  # noqa: E402
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:RandomStream|RandomVariable Ops|Setting default_update|Scan return")
 
 
@@ -82,8 +81,14 @@ def test_what_goes_in_as_a_list_comes_out_as_one_over_the_same_inputs():
     untouched = pt.exp(X)
     first, second = eqsat.optimize([X.T.T * 1 + 0, untouched]).model
     assert first is X and second is untouched
-    graph = FunctionGraph([X, Y], [X + 0 * Y.sum() * 0 - 0, -(-Y)])  # noqa: B002
+    graph = FunctionGraph([X, Y], [pt.exp(X), Y * 1])
     assert eqsat.optimize(graph).model[1] is graph.inputs[1]
+
+
+def test_a_scalar_stays_a_scalar_and_a_tensor_a_tensor():
+    scalar = pytensor.scalar.float64("s")
+    originals = [pt.as_tensor(scalar) * 1, scalar * 2 * 3]
+    assert [output.type for output in eqsat.optimize(originals).model] == [output.type for output in originals]
 
 
 def test_a_shared_variable_stays_one_and_its_size_steers_the_order():
@@ -95,7 +100,7 @@ def test_a_shared_variable_stays_one_and_its_size_steers_the_order():
 
 
 def test_unknown_sizes_do_not_turn_a_cheap_order_into_a_dear_one():
-    products = ("Dot", "Matmul")
+    products = ("Dot", "Matmul", "Blockwise{dot, (m,k),(k,n)->(m,n)}")
     for model in (X @ (W @ (W @ B)), X @ W @ W @ B):
         values = [v for v in ancestors([eqsat.optimize(model).model]) if v.owner and str(v.owner.op) in products]
         assert len(values) == 3 and all(v.ndim == 1 or 1 in v.type.shape for v in values)

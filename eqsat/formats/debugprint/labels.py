@@ -71,6 +71,8 @@ def operator(label: str) -> Operator | None:
             return Operator(name, {"to": inside}) if inside in DTYPES else None
         return Operator(name, {}) if inside in ("", "inplace") or inside.startswith("output_types") else None
     name = SYNONYMS.get(word, word)
+    if name == "Blockwise" and inside.lower() == "dot, (m,k),(k,n)->(m,n)":
+        name = "Matmul"
     if name == "CAReduce":
         name = COMBINERS.get(re.split(r"[},]", inside)[0], label)
     attrs = READERS[name](inside) if name in READERS else {}

@@ -22,7 +22,8 @@ WORDS: dict[str, Sizes] = {
     "row": (1, None),
     "col": (None, 1),
 }
-BRACED = re.compile(r"[^{}]*\{([^{}]*)\}")
+# PyTensor puts a constant's name before the braces. A variable may be called `W_{1}`.
+BRACED = re.compile(r"(?:\w*Constant|[^{}]*[^{}_^](?=\{[-\[\d]))\{([^{}]*)\}")
 UNIFORM = re.compile(r"\(([\d, L]{1,99})\) of (.*)")
 NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf|nan)|True|False")
 GENERATOR = re.compile(r"RNG\(|Random(State|Generator)(Type|SharedVariable)")

@@ -107,7 +107,7 @@ class _Reader:
             if value in self.states or literals.is_none(entry.label):
                 continue
             elements = None if entry.is_marked else literals.elements_in(entry.label)
-            name = entry.names.get(value.result) or entry.label + f".{value.result}" * bool(value.result)
+            name = entry.names.get(value.result) or entry.text
             stem = "constant" if elements is not None else "input" if name.startswith("<") else ""
             name = self.names[value] = self.fresh.fresh(f"{stem}_{entry.id}" if stem else name)
             if elements is not None and (stored := self.constant(value, elements)):
@@ -172,7 +172,7 @@ class _Reader:
         notes: dict[str, Any] = {"id": entry.id, "printed": entry.label, "declared": entry.types[values[0].result]}
         victims = labels.overwrites(entry.label, entry.destroys)
         read = [operand for operand in entry.operands if operand not in self.states]
-        if len(read) < len(entry.operands) or labels.is_random(entry.label):
+        if len(read) < len(entry.operands) or labels.is_random(entry.label):  # a loop may take a generator
             notes["random"] = True
         else:
             places = ((i, victims.get(value.result, len(read))) for i, value in enumerate(values))

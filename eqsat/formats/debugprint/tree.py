@@ -38,6 +38,7 @@ class Entry:
 
     id: str
     label: str
+    text: str  # the label with its `.0` or `.1`, which in an input is part of its name
     line: int
     operands: list[Mention] = field(default_factory=list)
     types: dict[int, str] = field(default_factory=dict)  # of each result that is mentioned; "" if not printed
@@ -157,7 +158,7 @@ class _Parser:
     def enter(self, column: int, connector: str, rest: str, id: re.Match[str]) -> Mention:
         label, result = rest[: id.start()], 0
         type, details = self.split_type(rest[id.end() :])
-        if not label or label.count("{") != label.count("}") + (label.startswith("forall_inplace") * -1):
+        if not label or (label.startswith(("Elemwise{", "Composite{")) and label.count("{") != label.count("}")):
             raise self.error(f"{quoted(label)} is no operator or name")
         if (suffix := RESULT.search(label)) and (label[0].isalpha() or "}" in label) and "Constant{" not in label:
             label, result = label[: suffix.start()], int(suffix[1])
@@ -168,7 +169,7 @@ class _Parser:
             raise self.error(f"[id {id[1]}] is {quoted(label)} here, and {quoted(entry.label)} in line {entry.line}")
         is_repeat = entry is not None
         if entry is None:
-            entry = self.known[id[1]] = Entry(id[1], label, self.line)
+            entry = self.known[id[1]] = Entry(id[1], label, rest[: id.start()], self.line)
             self.open[entry] = None
             check_nodes(len(self.known))
         self.stack.append(_Level(column, entry, is_repeat, connector == "├"))

@@ -4,7 +4,7 @@
 # mypy: disable-error-code="no-untyped-call, attr-defined, arg-type"
 
 import copy
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +34,9 @@ def is_own(op: Any) -> bool:
 class PyTensor(Theano):
     name = "PyTensor"
 
-    def __init__(self, read: Mapping[str, Any], is_single: bool, keeps_draws: bool) -> None:
+    def __init__(self, read: Mapping[str, Any], outputs: Sequence[Any], is_single: bool, keeps_draws: bool) -> None:
         self.read = read  # each variable of the input, by its name in the graph
-        self.is_single = is_single
+        self.outputs, self.is_single = outputs, is_single
         # A generator's `default_update` refers to the node that was read, as do the user's own updates.
         # A FunctionGraph has the updates among its outputs, so there a draw can take new operands.
         self.keeps_draws = keeps_draws
@@ -69,6 +69,8 @@ class PyTensor(Theano):
 
     def model(self, graph: Graph) -> Any:
         outputs = write.variables(graph, self.read, set(self._kept(graph)))
+        if len(outputs) == len(self.outputs):  # to us, PyTensor's scalars and its tensors of rank 0 are the same
+            outputs = list(map(write.of_kind, outputs, self.outputs))
         return outputs[0] if self.is_single and len(outputs) == 1 else outputs
 
     def save(self, graph: Graph, path: Path) -> None:

@@ -37,7 +37,7 @@ def from_pytensor(model: Any) -> Graph:
     for output in outputs:
         reader.add(output)
     variables = {name: variable for variable, name in reader.names.items() if name}
-    format = PyTensor(variables, is_single, keeps_draws=not isinstance(model, FunctionGraph))
+    format = PyTensor(variables, outputs, is_single, keeps_draws=not isinstance(model, FunctionGraph))
     names = tuple(reader.names[output] for output in outputs)
     return with_equal_sizes(Graph(format, reader.inputs, names, tuple(reader.nodes), reader.constants))
 

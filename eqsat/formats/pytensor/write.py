@@ -70,11 +70,16 @@ def variables(graph: Graph, read: Mapping[str, Any], kept: Collection[Node] = ()
     return [made[name] for name in graph.outputs]
 
 
+def of_kind(new: Any, old: Any) -> Any:
+    """`new` as a scalar if `old` is one, and else as a tensor."""
+    if isinstance(new.type, ScalarType) == isinstance(old.type, ScalarType):
+        return new
+    return pt.as_tensor(new) if isinstance(new.type, ScalarType) else pt.scalar_from_tensor(new)
+
+
 def like(new: Any, old: Any) -> Any:
     """`new` with a type that may stand wherever that of `old` does."""
-    if isinstance(old.type, ScalarType):
-        return new if isinstance(new.type, ScalarType) else pt.scalar_from_tensor(new)
-    return old.type.filter_variable(pt.as_tensor(new) if isinstance(new.type, ScalarType) else new)
+    return old.type.filter_variable(of_kind(new, old))
 
 
 def _constant(array: Array, old: Any) -> Any:
