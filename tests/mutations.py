@@ -80,7 +80,9 @@ def _write(kind, rng, folder):
         model = onnx.parser.parse_model(BRANCHES) if rng.random() < 0.15 else _as_onnx(graph)
         onnx.save(model, folder / name)
     elif kind == "debugprint":
-        (folder / name).write_bytes(rng.choice(sorted(zoo.FOLDER.glob("*.txt"))).read_bytes())
+        (folder / name).write_bytes(
+            rng.choice(sorted(Path(__file__).with_name("debugprints").glob("*.txt"))).read_bytes()
+        )
     elif kind == "safetensors":
         stripped, weights = edit.strip(zoo.part("relay", rng, 12)[0])
         stripped.save(folder / "m.relay")

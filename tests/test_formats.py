@@ -63,6 +63,7 @@ VARIANTS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "indented": lambda text: ("\n\n  " + text.replace("\n", "\n\n\t")).encode(),
+    "fenced": lambda text: f"```text\n{text}\n```\n".encode(),
     "no-break spaces": lambda text: text.replace("  ", "\xa0 ").encode(),
 }
 
@@ -81,6 +82,7 @@ def test_a_file_may_be_saved_in_other_ways(framework, variant, tmp_path):
         ("net.wlnet", b"anything", "export it as ONNX or MXNet first"),
         ("net", b"\x89HDF\r\n\x1a\n", r"\.wlnet, export it as ONNX or MXNet first"),
         ("net.params", b"\x12\x01" + bytes(30), "give the NAME-symbol.json"),
+        ("listing.txt", "# Theano: 12 nodes", "as `eqsat show` prints it"),
         ("config.json", json.dumps({"layers": 2}), "no MXNet symbol"),
         ("net.pt", zipped({"data.pkl": b""}), "no NNabla model"),
     ],

@@ -87,6 +87,15 @@ def test_the_oldest_dialect_implies_statistics_and_rounds_pools_up(tmp_path):
     assert params.read(tmp_path / "out-0000.params").keys() == stored.keys()
 
 
+def test_optimization_goes_on_after_an_unknown_shape(tmp_path):
+    second = ("last", "Convolution", "half v", {"kernel": "(1, 1)", "num_filter": "2", "no_bias": "True"})
+    lines = [("data", "Custom", "x", {}), CONV, ("half", "_mul_scalar", "conv", {"scalar": "0.5"}), second]
+    written(tmp_path, "m.params", mxnet_params({"w": normal(4, 3, 3, 3), "b": normal(4), "v": normal(2, 4, 1, 1)}))
+    graph = eqsat.optimize(written(tmp_path, "m.json", symbol(*lines))).graph
+    assert [node.op for node in graph.nodes] == ["Custom", "Convolution", "Convolution"]
+    np.testing.assert_array_equal(graph.constants[graph.nodes[2].inputs[1]].array(), normal(2, 4, 1, 1) / 2)
+
+
 def test_the_last_epoch_is_read_unless_there_is_an_epoch_0(tmp_path):
     path = written(tmp_path, "m[1]-symbol.json", symbol(("y", "elemwise_add", "x w", {})))
     for epoch, wanted in ((3, 3), (12, 12), (7, 12), (0, 0)):

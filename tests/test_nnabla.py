@@ -37,6 +37,11 @@ def test_a_parameter_in_double_precision_keeps_its_bits_and_computes_in_single(t
     assert_computes(eqsat.optimize(graph).graph, {"x": X}, [X @ W / 3 * 2])
 
 
+def test_a_name_may_begin_with_a_slash(tmp_path):
+    path = written(tmp_path, "m.nnp", archive(DENSE.replace('"w"', '"/w"'), parameter_h5=nnabla_hdf5({"/w": W})))
+    assert_computes(reread(load(path), tmp_path / "out.nnp"), {"x": X}, [X @ W * 2])
+
+
 def test_the_suffix_chooses_the_container(tmp_path):
     graph = load(written(tmp_path, "m.nnp", archive(parameter_protobuf=nnabla_protobuf({"w": W}))))
     as_text = reread(graph, tmp_path / "m.nntxt")

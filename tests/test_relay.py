@@ -69,6 +69,11 @@ def test_an_attribute_that_is_left_out_has_the_default_of_tvms_printer(tmp_path)
     assert_computes(load(path), {"x": (x := normal(1, 2, 2))}, [x @ x])
 
 
+def test_an_old_literal_has_the_width_of_its_comment(tmp_path):
+    path = written(tmp_path, "m", "v0.0.4 fn (%n: int64) { add(%n, 3000000000 /* ty=int64 */) }")
+    assert_computes(load(path), {"n": np.array(1)}, [np.array(3000000001)])
+
+
 def test_names_that_tvm_cannot_parse_survive_in_a_comment(tmp_path):
     graph = load(written(tmp_path, "m", "fn (%入力: float32, %input.1: float32) { add(%入力, %input.1) }"))
     assert list(graph.inputs) == ["入力", "input.1"]

@@ -25,7 +25,7 @@ class Reader:
 
 
 def _starts(words: bytes, comment: bytes = rb"(?!)") -> Callable[[bytes], object]:
-    return re.compile(rb"(?s)(?:\s|%b)*+(?:%b)" % (comment, words)).match
+    return re.compile(rb"(?s)(?:\s|```\w*|%b)*+(?:%b)" % (comment, words)).match
 
 
 _RELAY = rb"#\[version|v\d+\.\d+\.\d+|def\s+@|fn\s*\(|type\s+\w|free_var\s|let\s+%|%\w+\s*="
@@ -50,6 +50,7 @@ IMPOSTORS = {
     rb"\Z": "is empty",
     rb"version https://git-lfs": "is a Git LFS pointer, not the model; fetch that with `git lfs pull`",
     rb"(?i)\s*<(!doctype|html|head|\?xml)": "is a web page, not a model; download the raw file",
+    rb"# \w+: [\d,]+ nodes?\b": "is a program as `eqsat show` prints it, which is not read back",
     rb"\x12\x01\0{14}": "holds only MXNet's weights; give the NAME-symbol.json that lies beside it",
     rb"\x89HDF\r\n": "is an HDF5 file, which cannot be read. If it is a Wolfram .wlnet, " + _WOLFRAM,
 }

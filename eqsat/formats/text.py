@@ -75,7 +75,8 @@ class Text:
         content = content.removesuffix("\x1a")
         if "\xa0" in content:
             content = re.sub(r'("(?:[^"\\\n]|\\.)*+"?)|\xa0', lambda found: found[1] or " ", content)
-        return cls(name, content.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"))
+        content = content.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+        return cls(name, re.sub(r"(?m)^```\w*$", "", content) if "```" in content else content)  # as forums fence code
 
     def at_line(self, line: int, cause: str) -> Located:
         return Located(str(failure(self.name, f"line {line}: {cause}")))

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from eqsat.errors import EqsatError, printable
 from eqsat.files import replacing
@@ -13,7 +12,7 @@ from eqsat.formats.mxnet.operators import MXNET
 from eqsat.formats.mxnet.records import LOSSES, NodeRecord, Symbol
 from eqsat.formats.vocabulary import Tabled
 from eqsat.graph import Array, Graph, Node
-from eqsat.graph.types import BOOL, FLOATS, NUMBERS
+from eqsat.graph.types import BOOL, FLOATS, NUMBERS, UNKNOWN
 from eqsat.ops import Facts, Term
 from eqsat.rules import Rule
 
@@ -41,10 +40,8 @@ class MXNet(Tabled):
         x = operands[0] if operands else None
         if x and node.op in _SAME_TYPE:
             return [Facts(x.dtype, x.shape), *rest]
-        matrix: Any = (None, count := node.attrs.get("num_hidden"))
-        flattens = node.op == "FullyConnected" and node.attrs.get("flatten", True)
-        if x and x.shape is None and flattens and type(count) is int and 0 < count < 2**31:
-            return [Facts(x.dtype, matrix), *rest]
+        if x and x.shape is None and len(operands) > 1 and operands[1] and (shape := shapes.layer_result(node)):
+            return [Facts(operands[1].dtype if x.dtype == UNKNOWN else x.dtype, shape), *rest]
         return results
 
     def is_random(self, node: Node) -> bool:

@@ -425,7 +425,7 @@ def _spell_convolution(term: Term, *args: Any) -> Spelling | None:
     return Spelling("Deconvolution" if extra else "Convolution", term.args, attrs)
 
 
-_POOL = "kernel pool_type global_pool pooling_convention stride pad count_include_pad layout cudnn_off"
+_POOL = "kernel pool_type global_pool pooling_convention stride pad count_include_pad layout cudnn_off p_value"
 
 
 @means("Pooling", _POOL)

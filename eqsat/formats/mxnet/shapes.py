@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from eqsat.formats.mxnet.records import BATCH_NORMS
 from eqsat.formats.vocabulary import Call, is_possible
@@ -71,6 +72,20 @@ def _with_weight_types(graph: Graph) -> Graph:
                         open.remove(name)
         analysis.add(node)
     return replace(graph, inputs=inputs)
+
+
+def layer_result(node: Node) -> Any:
+    """What a layer's attributes say of its result's shape, so that what follows an unknown shape is optimized."""
+    n = Call(node)
+    with suppress(Mismatch):
+        if node.op == "FullyConnected" and n.flag("flatten", True):
+            count, rank = n.integer("num_hidden"), 2
+        elif node.op in CONVOLUTIONS and n.word("layout", "NC").startswith("NC"):
+            count, rank = n.integer("num_filter"), len(n.ints("kernel")) + 2
+        else:
+            return None
+        return (None, count, *[None] * (rank - 2)) if is_possible((count, *[1] * (rank - 1))) else None
+    return None
 
 
 def _is_static(type: TensorType) -> bool:

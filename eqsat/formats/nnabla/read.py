@@ -49,6 +49,12 @@ def _graph(texts: list[Text], stored: dict[str, Parameter], project: Project) ->
     project.outputs = _outputs(root, network, nodes, made)
     shared = dict(_shared(root, network, project.variables))
     project.shared = frozenset(shared)
+    # HDF5 drops a name's leading slash.
+    stored |= {
+        name: stored[name[1:]]
+        for name in (*shared, *project.variables)
+        if name[0] == "/" and name[1:] in stored and name not in stored
+    }
     project.fixed = note.fixed.union(name for name, parameter in stored.items() if not parameter.need_grad)
     inputs, constants, defaults, missing = {}, {}, {}, {}
     for name, variable in {**shared, **project.variables}.items():

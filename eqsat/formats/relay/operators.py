@@ -130,7 +130,7 @@ def _split(n: Call) -> Term:
 @spells(ops.Split)
 def _spell_split(term: Term, x: Term, axis: int, sizes: Ints) -> Spelling | None:
     cuts = tuple(accumulate(sizes[:-1]))
-    return Spelling("split", [x], {"indices_or_sections": cuts, "axis": axis}) if cuts and min(sizes) else None
+    return Spelling("split", [x], {"indices_or_sections": cuts, "axis": axis}) if cuts and min(sizes) > 0 else None
 
 
 @means("strided_slice", "begin end strides slice_mode axes")

@@ -136,13 +136,16 @@ def _number(tokens: Tokens) -> tuple[int | float, DType]:
 
 def read_scalar(tokens: Tokens) -> Literal:
     number, dtype = (_WORDS[tokens.token], BOOL) if tokens.kind == "word" else _number(tokens)
+    start, token = tokens.start, tokens.next()
+    # Before TVM 0.9 a literal had no width, which only its comment gives.
+    noted = commented_type(tokens.comment)
+    if isinstance(noted, Declared) and noted.dtype in DTYPES and DTYPES[noted.dtype].kind == dtype.kind:
+        dtype = DTYPES[noted.dtype]
     try:
         with np.errstate(over="ignore"):
-            value = literal(number, dtype)
+            return literal(number, dtype)
     except OverflowError:
-        raise tokens.error(f"{tokens.token} does not fit {dtype}") from None
-    tokens.next()
-    return value
+        raise tokens.text.error(start, f"{token} does not fit {dtype}") from None
 
 
 def scalar_text(value: Constant) -> str | None:
