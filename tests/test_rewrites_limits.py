@@ -100,3 +100,7 @@ def test_no_clip_is_written_where_its_kernel_came_later():
 
 def test_size_of_a_backward_slice_on_which_runtimes_disagree_is_not_assumed():
     assert left_of(lambda x=X: op.Shape(x.cut(2, 2**31 - 1, 0, -1))) == "Shape Slice"
+
+
+def test_size_of_the_nonzeros_of_a_scalar_is_not_assumed():
+    assert left_of(lambda x=given(): op.Shape(op.NonZero(x), end=1)) == "NonZero Shape"

@@ -129,6 +129,8 @@ def _refined(node: Node, operands: Operands, facts: Facts) -> Facts:
             elif first.shape is not None:
                 rank = max(count, len(first.shape))
                 shape = list(map(_widened, aligned(first.shape, rank), (1,) * (rank - count) + wanted))
+    if shape and node.op == "NonZero" and first and not first.shape:
+        shape = [None, None]
     if shape and node.op == "Slice" and len(operands) == 5 and last and last.bounds.low < 0:
         shape = [None] * len(shape)
     is_sized = node.op == "Resize" and len(operands) == 4 and "axes" not in node.attrs
