@@ -38,6 +38,10 @@ def operators(*variables):
     return [str(node.op) for node in {variable.owner: None for variable in ancestors(variables)} if node]
 
 
+def is_product(op):
+    return "dot" in str(op).lower() or str(op) == "Matmul"
+
+
 def test_the_autoencoder_gradient_is_equal_and_keeps_its_draw():
     original, mask = gradient()
     printed = pytensor.dprint(original, file="str")
@@ -100,9 +104,8 @@ def test_a_shared_variable_stays_one_and_its_size_steers_the_order():
 
 
 def test_unknown_sizes_do_not_turn_a_cheap_order_into_a_dear_one():
-    products = ("Dot", "Matmul", "Blockwise{dot, (m,k),(k,n)->(m,n)}")
     for model in (X @ (W @ (W @ B)), X @ W @ W @ B):
-        values = [v for v in ancestors([eqsat.optimize(model).model]) if v.owner and str(v.owner.op) in products]
+        values = [v for v in ancestors([eqsat.optimize(model).model]) if v.owner and is_product(v.owner.op)]
         assert len(values) == 3 and all(v.ndim == 1 or 1 in v.type.shape for v in values)
 
 
