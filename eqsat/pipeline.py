@@ -137,7 +137,7 @@ def _passes(market: Market, start: Choice | None, plan: Plan, stage: Stage, is_l
 
 
 def _saturate(market: Market, plan: Plan, stage: Stage, needs: Callable[[int], Iterable[Term]]) -> str:
-    rules = [rule for rule in plan.rules if rule.stage & (stage | Stage.SIMPLIFY)]
+    rules = [rule for rule in plan.rules if rule.stage is Stage.SIMPLIFY or stage in rule.stage]
     return saturate(market.lowered.egraph, rules, Setting(plan.budget, plan.deadline, plan.banned, needs, plan.observe))
 
 

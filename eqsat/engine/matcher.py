@@ -13,14 +13,15 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from eqsat.engine.egraph import EGraph, Match
 from eqsat.ops import Op, Term, Trait
 from eqsat.rules import Rule
-from eqsat.rules.patterns import Flat, Selector, flatten, repeated_in
+from eqsat.rules.patterns import Flat, Kind, Selector, flatten, repeated_in
 
 MAX_EACH = 8  # operands that an `each` around an operator stands for
 # egglog's time grows with the square of a row's length, so it is not told of wider nodes.
@@ -55,11 +56,63 @@ def _bindings() -> Any:
     return module
 
 
-_flattened = cache(flatten)
+def widest(repeated: Term) -> int:
+    """How many operands the `each` of this operator may stand for."""
+    return MAX_EACH if repeated.args[0].args[0].args else MAX_ARITY
+
+
+class _Variant(NamedTuple):
+    """One of a rule's patterns, with any `each` unrolled."""
+
+    rule: int
+    flat: Flat
+    selectors: frozenset[Selector]
+
+    @classmethod
+    def of(cls, rule: int, pattern: Term, count: int = 0) -> _Variant:
+        flat = flatten(pattern, count)
+        return cls(rule, flat, frozenset(site.selector for site in flat.sites))
+
+
+class _Index:
+    """What is the same for every e-graph that these rules run on."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        patterns = [(number, p, repeated_in(p)) for number, rule in enumerate(rules) for p in rule.patterns]
+        self.variants = [_Variant.of(number, pattern) for number, pattern, repeated in patterns if repeated is None]
+        self._repeating = [(number, p, repeated) for number, p, repeated in patterns if repeated is not None]
+        self._selectors = _selectors_in([*self.variants, *(_Variant.of(n, p, 1) for n, p, _ in self._repeating)])
+        self.for_node = cache(self._for_node)
+
+    def _for_node(self, op: Op, arity: int) -> tuple[list[_Variant], list[Selector]]:
+        """The variants that such a node adds, and the sites at which it may stand."""
+        unrolled = [
+            _Variant.of(number, pattern, arity)
+            for number, pattern, repeated in self._repeating
+            if repeated.op is op and arity <= widest(repeated)
+        ]
+        selectors = self._selectors | _selectors_in(unrolled)
+        return unrolled, [s for s in selectors if s.arity in (None, arity) and op in (s.ops or [op])]
+
+
+_index = lru_cache(maxsize=16)(_Index)
+
+
+def _selectors_in(variants: Iterable[_Variant]) -> dict[Selector, None]:
+    return dict.fromkeys(site.selector for variant in variants for site in variant.flat.sites)
 
 
 def _words(template: str, count: int) -> str:
     return "".join(" " + template.format(i) for i in range(count))
+
+
+@dataclass
+class _Table:
+    """The nodes that suit a selector. Their rows wait here until a rule reads the table."""
+
+    number: int
+    rows: list[str] = field(default_factory=list)
+    declared: bool = False
 
 
 class Matcher:
@@ -72,20 +125,14 @@ class Matcher:
         self._declared: set[str] = set()
         self._rows: dict[str, list[str]] = defaultdict(list)
         self._posted: set[int] = set()
-        self._tables: dict[Selector, int] = {}
-        self._selectors: dict[tuple[Op, int], list[Selector]] = {}
-        self._variants: list[tuple[int, Flat]] = []  # a rule's number, and one of its patterns
-        self._waiting: list[int] = []  # variants with a site that no node has suited yet
+        self._index = _index(tuple(rules))
+        self._tables: dict[Selector, _Table] = {}
+        self._tables_for: dict[tuple[Op, int], list[tuple[Kind | None, _Table]]] = {}
+        self._variants = list(self._index.variants)
+        self._waiting = list(range(len(self._variants)))  # variants with a site that no node has suited yet
         self._widths: set[int] = set()
-        self._repeating: list[tuple[int, Term, Term]] = []
         self._run(*PRELUDE)
         self._rows["active"] = list(map(str, range(len(rules))))
-        for number, rule in enumerate(rules):
-            for pattern in rule.patterns:
-                if (repeated := repeated_in(pattern)) is not None:
-                    self._repeating.append((number, pattern, repeated))
-                else:
-                    self._offer(number, _flattened(pattern))
 
     def union(self, a: int, b: int) -> None:
         self._rows["same"].append(f"{a}\t{b}")
@@ -106,22 +153,24 @@ class Matcher:
         orders = ["".join([f"\t{egraph.find(operand)}" for operand in operands])]
         if Trait.COMMUTATIVE in op.traits:
             orders.append(f"\t{egraph.find(operands[1])}\t{egraph.find(operands[0])}")
-        if new := node not in self._posted:
+        rows = []
+        if node not in self._posted and arity <= MAX_ARITY:
             self._posted.add(node)
-        if new and arity <= MAX_ARITY:
             head = self._heads.setdefault(enode.head, len(self._heads))
             self._rows[self._nodes_of(arity)] += [f"{node}\t{leader}\t{head}{order}" for order in orders]
-        for selector in self._selectors_for(op, arity):
-            if selector.kind is None:
-                if new:
-                    rows = [f"{node}\t{2 * node + flip}\t{leader}{order}" for flip, order in enumerate(orders)]
-                    self._rows[self._table_of(selector)] += rows
-            elif selector.kind.test(op, attrs, facts):
-                self._rows[self._table_of(selector)].append(f"{node}\t{2 * node}\t{leader}")
+            rows = [f"{node}\t{2 * node + flip}\t{leader}{order}" for flip, order in enumerate(orders)]
+        for kind, table in self._tables_for.get((op, arity)) or self._admit(op, arity):
+            if kind is None:
+                table.rows += rows
+            elif kind.test(op, attrs, facts):
+                table.rows.append(f"{node}\t{2 * node}\t{leader}")
 
     def step(self) -> tuple[list[tuple[int, ...]], list[tuple[Rule, Match]]]:
         """Takes in all that was posted. Returns the pairs of congruent nodes and the new matches, in a fixed order."""
         self._install()
+        for table in self._tables.values():
+            if table.declared and table.rows:
+                self._rows[f"in{table.number}_"], table.rows = table.rows, []
         commands = []
         for relation, rows in self._rows.items():
             (path := self._folder / f"{relation}.tsv").unlink(missing_ok=True)  # overwriting makes ext4 flush
@@ -133,8 +182,8 @@ class Matcher:
         for name in outputs:
             self._print(name)
         self._run("(run clear 1)")
-        found = sorted((self._variants[row[0]][0], row) for name in outputs[1:] for row in self._read(name))
-        matches = [(self.rules[number], Match(self._variants[row[0]][1], row[1:])) for number, row in found]
+        found = sorted((self._variants[row[0]].rule, row) for name in outputs[1:] for row in self._read(name))
+        matches = [(self.rules[number], Match(self._variants[row[0]].flat, row[1:])) for number, row in found]
         return sorted(self._read("twin")), matches
 
     def _print(self, relation: str) -> None:
@@ -154,21 +203,15 @@ class Matcher:
         for command in commands:  # one at a time: egglog 13 needs memory in the square of a text's length
             self._egglog.run_program(*self._egglog.parse_program(command))
 
-    def _offer(self, number: int, pattern: Flat) -> None:
-        self._waiting.append(len(self._variants))
-        self._variants.append((number, pattern))
-
-    def _selectors_for(self, op: Op, arity: int) -> list[Selector]:
-        if (op, arity) not in self._selectors:
-            for number, pattern, repeated in self._repeating:
-                limit = MAX_EACH if repeated.args[0].args[0].args else MAX_ARITY
-                if repeated.op is op and arity <= limit:
-                    self._offer(number, _flattened(pattern, arity))
-            unrolled = (_flattened(pattern, 1) for _, pattern, _ in self._repeating)
-            patterns = (*(pattern for _, pattern in self._variants), *unrolled)
-            selectors = dict.fromkeys(site.selector for pattern in patterns for site in pattern.sites)
-            self._selectors[op, arity] = [s for s in selectors if s.arity in (None, arity) and op in (s.ops or [op])]
-        return self._selectors[op, arity]
+    def _admit(self, op: Op, arity: int) -> list[tuple[Kind | None, _Table]]:
+        """Prepares for nodes of this operator and arity, and returns the tables that they may go into."""
+        if (op, arity) not in self._tables_for:
+            unrolled, selectors = self._index.for_node(op, arity)
+            self._waiting += range(len(self._variants), len(self._variants) + len(unrolled))
+            self._variants += unrolled
+            tables = [self._tables.setdefault(selector, _Table(len(self._tables))) for selector in selectors]
+            self._tables_for[op, arity] = [(selector.kind, table) for selector, table in zip(selectors, tables)]
+        return self._tables_for[op, arity]
 
     def _nodes_of(self, arity: int) -> str:
         """The relation that takes nodes of this arity. `C` closes them under congruence; `first` finds copies."""
@@ -189,23 +232,25 @@ class Matcher:
         return name
 
     def _table_of(self, selector: Selector) -> str:
-        if (number := self._tables.get(selector)) is None:
-            number = self._tables[selector] = len(self._tables)
-            count = 1 + (selector.arity or 0)
-            ids, row = _words("a{}", count), f"(T{number}_ n code{_words('a{}', count)})"
+        table = self._tables[selector]
+        name = f"T{table.number}_"
+        if not table.declared:
+            table.declared, count = True, 1 + (selector.arity or 0)
+            ids, given = _words("a{}", count), f"in{table.number}_"
             self._run(
-                f"(relation in{number}_ (i64 i64{' i64' * count}))",
-                f"(relation T{number}_ (i64 i64{' E' * count}))",
-                f"(rule ((in{number}_ n code{ids})) ((T{number}_ n code{_words('(V a{})', count)})) :ruleset load)",
-                f"(rule ((retired n) {row}) ((delete {row})) :ruleset retire)",
+                f"(relation {given} (i64 i64{' i64' * count}))",
+                f"(relation {name} (i64 i64{' E' * count}))",
+                f"(rule (({given} n code{ids})) (({name} n code{_words('(V a{})', count)})) :ruleset load)",
+                f"(rule ((retired n) ({name} n code{ids})) ((delete ({name} n code{ids}))) :ruleset retire)",
             )
-        return f"in{number}_"
+        return name
 
     def _install(self) -> None:
+        suited = {selector for selector, table in self._tables.items() if table.declared or table.rows}
         waiting, self._waiting = self._waiting, []
         for variant in waiting:
-            number, (sites, *_) = self._variants[variant]
-            if not all(site.selector in self._tables for site in sites):
+            number, (sites, *_), selectors = self._variants[variant]
+            if not selectors <= suited:
                 self._waiting.append(variant)
                 continue
             width, codes = len(sites), _words("code{}", len(sites))
@@ -216,7 +261,7 @@ class Matcher:
                     f"(relation match{width}_ (i64{' i64' * width}))", f"(rule ({row}) ((delete {row})) :ruleset clear)"
                 )
             atoms = (
-                f"(T{self._tables[site.selector]}_ n{i} code{i} {_places((site.place, *site.operands))})"
+                f"({self._table_of(site.selector)} n{i} code{i} {_places((site.place, *site.operands))})"
                 for i, site in enumerate(sites)
             )
             query = " ".join([f"(active {number})", *atoms])

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from eqsat.engine.egraph import EGraph, Match
-from eqsat.engine.matcher import MAX_ARITY, MAX_EACH
+from eqsat.engine.matcher import widest
 from eqsat.ops import Op, Trait
 from eqsat.rules import Rule
 from eqsat.rules.patterns import Flat, Site, flatten, repeated_in
@@ -27,7 +27,7 @@ def variants(rule: Rule, arities: Mapping[Op, Collection[int]]) -> Iterator[Flat
         if (repeated := repeated_in(pattern)) is None:
             yield _flattened(pattern)
         else:
-            limit = MAX_EACH if repeated.args[0].args[0].args else MAX_ARITY
+            limit = widest(repeated)
             yield from (_flattened(pattern, count) for count in sorted(arities.get(repeated.op, ())) if count <= limit)
 
 
