@@ -258,7 +258,7 @@ def main():
             outcomes.append((kind, status))
             if problem:
                 print(f"===== file {seed} ({kind}): {problem}", flush=True)
-            if len(outcomes) % 500 == 0:
+            if len(outcomes) % 1000 == 0:
                 print(f"{len(outcomes):,} files so far", flush=True)
 
     with ThreadPoolExecutor(arguments.jobs) as pool:

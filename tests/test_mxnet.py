@@ -103,6 +103,14 @@ def test_the_last_epoch_is_read_unless_there_is_an_epoch_0(tmp_path):
         assert load(path).constants["w"].array() == wanted
 
 
+def test_the_weights_of_the_input_are_overwritten_only_in_place(tmp_path):
+    written(tmp_path, "m-0000.params", mxnet_params({"arg:w": normal(2)}))
+    graph = load(path := written(tmp_path, "m.json", symbol(("y", "elemwise_add", "x w", {}))))
+    with pytest.raises(EqsatError, match=r"would overwrite those of m\.json"):
+        graph.save(tmp_path / "m-symbol.json")
+    assert reread(reread(graph, path), path).constants.keys() == {"w"}
+
+
 def test_unknown_and_random_operators_pass_through(tmp_path):
     noise = {"mode": "always", "p": "0.50", "__lr_mult__": "2"}
     lines = [("a", "Dropout", "x", noise), ("b", "Dropout", "x", noise), ("c", "Dropout", "a", {})]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from eqsat.errors import EqsatError, printable
-from eqsat.files import replacing
+from eqsat.files import failure, replacing
 from eqsat.formats import normal_forms
 from eqsat.formats.mxnet import params, shapes, write
 from eqsat.formats.mxnet.operators import MXNET
@@ -79,6 +79,9 @@ class MXNet(Tabled):
         return remarks
 
     def save(self, graph: Graph, path: Path) -> None:
+        read = graph.source.files if isinstance(graph.source, Symbol) else None
+        if read and params.path_for(path).resolve() == read[1] and path.resolve() != read[0]:
+            raise failure(path, printable(f"its weights would overwrite those of {read[0].name}; choose another name"))
         text, arrays = write.files(graph)
         is_device = path.exists() and not path.is_file()
         with replacing(path) as symbol:

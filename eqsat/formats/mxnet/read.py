@@ -52,6 +52,7 @@ def read(path: Path) -> Graph:
     with about(path):
         reader = _Reader(Text.read(path))
         stored = params.beside(path)
+        reader.symbol.files = (path.resolve(), stored.resolve()) if stored else None
         return reader.graph(params.read(stored) if stored else {}, stored)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from eqsat.graph import TensorType
@@ -36,6 +37,7 @@ class Symbol:
     variables: dict[str, Strings] = field(default_factory=dict)
     inputs: Mapping[str, TensorType] = field(default_factory=dict)  # as they were read
     prefixed: bool = True  # whether the stored names begin with "arg:" and "aux:"
+    files: tuple[Path, Path] | None = None  # the symbol and the weights that it was read from
     remarks: list[str] = field(default_factory=list)
 
 
