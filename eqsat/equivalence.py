@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, Literal
 
 from eqsat.api import optimize
+from eqsat.engine.history import History
 from eqsat.engine.lower import Lowered, lower
 from eqsat.engine.saturate import Budget
 from eqsat.errors import EqsatError, brief, printable
-from eqsat.explain.history import History
 from eqsat.files import PathLike
 from eqsat.formats import retarget
 from eqsat.formats.onnx.format import Onnx

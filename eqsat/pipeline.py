@@ -12,9 +12,9 @@ from eqsat.cost.model import Written
 from eqsat.engine.build import build
 from eqsat.engine.choose import Choice, as_read, choose, input_cost
 from eqsat.engine.egraph import Union
+from eqsat.engine.history import History
 from eqsat.engine.lower import Lowered, lower
 from eqsat.engine.offers import Market
-from eqsat.engine.proofs import Proofs
 from eqsat.engine.saturate import SATURATED, TIME_LIMIT, Budget, Round, Setting, saturate
 from eqsat.extract import Extractor, greedy
 from eqsat.files import in_temporary_space
@@ -93,7 +93,7 @@ class Outcome:
         find = self.lowered.egraph.find
         chosen = {find(offer.enode): offer.enode for offer in self.choice.offers}
         used = (*self.lowered.roots, *(operand for offer in self.choice.offers for operand in offer.operands))
-        return Proofs(self.lowered.egraph).needed((node, chosen[find(node)]) for node in used)
+        return History(self.lowered.egraph).needed((node, chosen[find(node)]) for node in used)
 
 
 Search = Callable[[Market, Choice | None, Plan], tuple[Choice, str]]

@@ -134,6 +134,10 @@ class Matcher:
         self._run(*PRELUDE)
         self._rows["active"] = list(map(str, range(len(rules))))
 
+    def close(self) -> None:
+        """egglog must be dropped on the thread that made it, and a traceback could carry it to another."""
+        del self._egglog
+
     def union(self, a: int, b: int) -> None:
         self._rows["same"].append(f"{a}\t{b}")
 

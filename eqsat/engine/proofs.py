@@ -64,7 +64,7 @@ class Proofs:
                     a, b = b, a
                 explained[a], union = self.up[a]
                 unions.append(union)
-                if not union.matches or id(union.matches) not in joined:
+                if len(union.matches) < 2 or id(union.matches) not in joined:
                     joined.add(id(union.matches))
                     todo += self.premises(union)
                 a, b = top(a), top(b)

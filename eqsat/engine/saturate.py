@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from typing import Any
@@ -75,7 +76,8 @@ def saturate(egraph: EGraph, rules: Sequence[Rule], setting: Setting) -> str:
     """Grows the e-graph from its live nodes, and says why it stopped."""
     with scratch_folder() as folder:
         egraph.focus(list(egraph.live))
-        return _Saturation(egraph, Matcher(egraph, rules, folder), setting).run()
+        with closing(Matcher(egraph, rules, folder)) as matcher:
+            return _Saturation(egraph, matcher, setting).run()
 
 
 def bindings_of(egraph: EGraph, match: Match) -> dict[str, Any] | None:

@@ -6,9 +6,9 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+from eqsat.engine.history import History
 from eqsat.errors import printable
 from eqsat.explain.explanation import Chain, Explanation, Step
-from eqsat.explain.history import History
 from eqsat.explain.record import Record
 from eqsat.explain.replay import Cell, Replay
 from eqsat.ops import Term

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from eqsat.engine.egraph import Match, Union
-from eqsat.explain.history import MAX_RESULT_DEPTH, History
+from eqsat.engine.history import MAX_RESULT_DEPTH, History
 from eqsat.explain.record import Record
 from eqsat.ops import Trait
 from eqsat.rules import Rule

@@ -3,6 +3,7 @@
 import math
 import zipfile
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,14 +15,15 @@ from eqsat.files import PathLike, failure, open_input
 from eqsat.graph import Array, Graph, Sym, TensorType, dims
 from eqsat.graph.types import BOOL, INTEGERS, UNKNOWN
 from eqsat.ops import BatchNorm, Cast, Gather, Log, Sqrt, Term, Trait
-from eqsat.ops.analysis import analyse
+from eqsat.ops.analysis import Analysis, analyse
 from eqsat.ops.format import Feeds
 from eqsat.ops.op import Ref
 from eqsat.rules.patterns import subterms
 
 MAX_ELEMENTS = 1 << 28
+USUAL = (224, 28, 227, 299, 16000)  # sizes of images and sounds that networks are built for
 # Tried in turn: the size of a leading axis, that of the others, and how far each name is from the one before.
-SIZES = ((2, 7, 1), (3, 20, 1), (1, 32, 0), (2, 64, 0), (1, 224, 0), (1, 16000, 0), (4, 4, 0), (2, 2, 0), (1, 1, 0))
+SIZES = ((2, 7, 1), (3, 20, 1), (1, 32, 0), (2, 64, 0), *((1, n, 0) for n in USUAL), (4, 4, 0), (2, 2, 0), (1, 1, 0))
 
 
 class Role(NamedTuple):
@@ -68,7 +70,8 @@ def _fitted(feeds: Mapping[str, Any], graph: Graph) -> Feeds:
 
 def generated(graph: Graph) -> Iterator[Feeds]:
     """Seeded inputs at one size after another, for a caller to take those that the graph accepts."""
-    roles = _roles(graph)
+    analysis = analyse(graph)
+    roles, misfits = _roles(graph, analysis), len(analysis.mismatches)
     for seed, (leading, usual, step) in enumerate(SIZES):
         rng = np.random.default_rng(seed)
         sizes: dict[str, int] = {}
@@ -78,11 +81,20 @@ def generated(graph: Graph) -> Iterator[Feeds]:
                     is_leading = axis == 0 and len(type.shape or ()) > 1
                     sizes.setdefault(dim.atom.name, leading if is_leading else usual + step * len(sizes))
         inputs = {name: type for name, type in graph.inputs.items() if name not in graph.defaults}
+        if seed and graph.missing and _misfits(graph, sizes) > misfits:
+            continue  # drawing a network's missing weights takes long
         try:
             yield {name: _drawn(name, type, sizes, roles.get(name, Role()), rng) for name, type in inputs.items()}
         except NoFeeds:
             if not seed:
                 raise
+
+
+def _misfits(graph: Graph, sizes: Mapping[str, int]) -> int:
+    """How many nodes do not fit their operands at these sizes."""
+    shapes = {name: t.shape and tuple(dims.evaluate(dim, sizes) for dim in t.shape) for name, t in graph.inputs.items()}
+    inputs = {name: type._replace(shape=shapes[name]) for name, type in graph.inputs.items()}
+    return len(analyse(replace(graph, inputs=inputs)).mismatches)
 
 
 def _drawn(name: str, type: TensorType, sizes: Mapping[str, int], role: Role, rng: np.random.Generator) -> Array:
@@ -103,10 +115,10 @@ def _drawn(name: str, type: TensorType, sizes: Mapping[str, int], role: Role, rn
     return np.asarray(rng.random(shape) < 0.75, type.dtype)  # masks
 
 
-def _roles(graph: Graph) -> dict[str, Role]:
+def _roles(graph: Graph, analysis: Analysis) -> dict[str, Role]:
     """What the operators that an input reaches, through moves and casts, ask of its elements."""
     sources, roles = {name: name for name in graph.inputs}, dict[str, Role]()
-    for node, term in analyse(graph).meanings.items():
+    for node, term in analysis.meanings.items():
         for part in subterms(term):
             for index, name in enumerate(_source(arg, sources) for arg in part.args):
                 if name:
