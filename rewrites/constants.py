@@ -41,7 +41,9 @@ def refilled(root: Term, fill: Term) -> Term | None:
 
 
 def scalar_of(fill: Term) -> Literal | None:
-    return fill.value.uniform if fill.op is Const else literal(fill.bounds.low, fill.dtype)
+    if fill.op is Const:
+        return fill.value.uniform
+    return None if fill.bounds.only is None else literal(fill.bounds.only, fill.dtype)  # a NaN has no range
 
 
 def with_scalar(root: Term, g: Head, a: Term, fill: Term) -> Term | None:

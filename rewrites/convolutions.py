@@ -174,7 +174,7 @@ RULES = [
         "fuse-batch-norm",
         x * c + d,
         as_batch_norm,
-        when=same_type(x),
+        when=[same_type(x), is_finite],
         tags=ROUNDING,
         dtypes=WIDE,
         stage=EXPLORE,

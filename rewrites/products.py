@@ -328,7 +328,7 @@ RULES = [
         "unflatten-product",
         Reshape(Reshape(a, s) @ b, t),
         Reshape(a @ b, t),
-        when=lambda a, b, s: b.rank == 2 and a.shape[-1:] == s[-1:] != (),
+        when=lambda a, b, s: b.rank == 2 and a.shape[-1:] == s[-1:] and isinstance(s[-1], int) and s[-1] > 0,
         stage=EXPLORE,
     ),
     rule(

@@ -46,6 +46,16 @@ TRAPS = {
         [0.1, 1, 2, -1],
         "Sqrt",
     ),
+    "a fill of NaN that is moved": (
+        lambda x=X: x + op.Expand(np.float32(NAN), [2, 1000]).t(1, 0).reshape(-1, 4),
+        [1, 2, 3, 4],
+        "Add",
+    ),
+    "an infinite scale": (
+        lambda x=X: x.reshape(1, 2, 2) * np.float32([[-INF], [2]]) + np.float32([[1], [3]]),
+        [1, 2, 3, 4],
+        "Mul",
+    ),
     "a step after two scales": (lambda x=X: op.Floor(x / 49 * 49), [1, 2, 3, 4], "Div"),
 }
 

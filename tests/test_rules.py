@@ -27,6 +27,7 @@ from eqsat.ops import (
     Range,
     ReduceSum,
     Relu,
+    Reshape,
     Slice,
     Softmax,
     Transpose,
@@ -166,3 +167,10 @@ def test_attribute_of_a_declared_operator_is_guessed():
 
     assert check(rule("r", summed_squares(-x, p), summed_squares(x, p)), trials=10)
     assert check(rule("r", summed_squares(-x, p), -summed_squares(x, p)), trials=10).counterexample
+
+
+def test_product_over_no_columns_keeps_its_reshape():
+    unflatten = LIBRARY["unflatten-product"]
+    product = Reshape(tensor("a", 0), (6, 0)) @ tensor("b", 0, 2)
+    (match,) = matches(unflatten.patterns[0], Reshape(product, (3, 2, 2)))
+    assert unflatten.rewrite(match) == []

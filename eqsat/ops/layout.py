@@ -132,6 +132,12 @@ def _pad(x: Array, pads: tuple[tuple[int, int], ...], mode: Any, value: Literal)
     return padded[tuple(slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(pads, padded.shape))]
 
 
+def _gather(x: Array, indices: Array, axis: int) -> Any:
+    if indices.size and not -x.shape[axis] <= indices.min() <= indices.max() < x.shape[axis]:
+        raise IndexError("an index is out of range")  # which numpy overlooks where the result is empty
+    return np.take(x, indices, axis)
+
+
 def _gather_elements(x: Array, indices: Array, axis: int) -> Array:
     corner = tuple(slice(None) if i == axis else slice(n) for i, n in enumerate(indices.shape))
     return np.take_along_axis(x[corner], indices, axis)
@@ -195,7 +201,7 @@ Gather = _moving(
     2,
     ("axis",),
     lambda x, indices, axis: Facts(x.dtype, x.dims[:axis] + indices.dims + x.dims[axis + 1 :]),
-    np.take,
+    _gather,
     traits=Trait.PARTIAL,
     # One call of memcpy for each block behind the axis.
     flops=lambda x, indices, axis: 60 / max(1, int(np.prod(concrete(x[axis + 1 :])))),

@@ -137,15 +137,14 @@ def _noisy(model, values, feeds, output):
     model = with_outputs(model, [output])
     arrays = {**feeds, **values, **{tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}}
     for _ in range(NOISE_RUNS):
-        noisy, nodes, names = copied(model), [], {}
+        noisy, nodes, names, factors = copied(model), [], {}, {}
 
-        def disturb(name, noisy=noisy, nodes=nodes, names=names):
+        def disturb(name, nodes=nodes, names=names, factors=factors):
             array = arrays[name]
             if array.dtype.kind == "f" and not (array.size == 1 and array.item() in (1, 2, 3) and name[0] == "c"):
                 steps = np.array([rng.randint(-2, 2) for _ in range(array.size)]).reshape(array.shape)
                 factor = 1 + steps * np.finfo(array.dtype).eps
-                factor = np.where((array == 0) & (steps < 0), -1, factor).astype(array.dtype)
-                noisy.graph.initializer.append(numpy_helper.from_array(factor, f"{name}*"))
+                factors[f"{name}*"] = np.where((array == 0) & (steps < 0), -1, factor).astype(array.dtype)
                 names[name] = f"{name}~"
                 nodes.append(helper.make_node("Mul", [name, f"{name}*"], [names[name]]))
 
@@ -158,9 +157,11 @@ def _noisy(model, values, feeds, output):
             for name in node.output:
                 disturb(name)
         graph = noisy.graph
-        noisy.graph.CopyFrom(helper.make_graph(nodes, "noisy", graph.input, graph.output, graph.initializer))
+        # Without shapes, since ONNX may infer others than the runtime has computed.
+        inputs = [*graph.input, *(declared(name, factor.dtype, None) for name, factor in factors.items())]
+        noisy.graph.CopyFrom(helper.make_graph(nodes, "noisy", inputs, graph.output, graph.initializer))
         try:
-            results.append(runner(noisy)(feeds)[output])
+            results.append(runner(noisy)(feeds | factors)[output])
         except Exception:
             continue
     return [result for result in results if result.shape == values[output].shape]
