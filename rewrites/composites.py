@@ -56,6 +56,11 @@ def is_narrow(w: Term) -> bool:
     return w.value.size <= 16 * SMALL
 
 
+def keeps_rank(root: Term, x: Term) -> bool:
+    """No constant has given `x` further axes, which would shift those of the mean."""
+    return root.rank == x.rank
+
+
 def parameter(y: Term, count: int) -> Term:
     """`y` without leading axes of size 1. The type of a normalization refuses any other shape."""
     return reshaped(y, y.shape[-count:]) if set(y.shape[:-count]) == {1} else y
@@ -184,7 +189,7 @@ RULES = [
         "norm-scale-into-weight",
         (normalized * c) @ w,
         lambda x, axes, k, c, w: standardized(x, axes, k) @ scaled_rows(x, c, w),
-        when=[is_narrow, feeds_weight],
+        when=[is_narrow, feeds_weight, keeps_rank],
         tags=ROUNDING,
         dtypes=WIDE,
         says="x normalized @ (w * c as a column)",
@@ -193,7 +198,7 @@ RULES = [
         "norm-shift-into-weight",
         (normalized * c + v) @ w,
         lambda x, axes, k, c, v, w: standardized(x, axes, k) @ scaled_rows(x, c, w) + v @ w,
-        when=[is_narrow, feeds_weight, lambda v, w: v.shape == w.shape[:1] and is_moderate(v)],
+        when=[is_narrow, feeds_weight, keeps_rank, lambda v, w: v.shape == w.shape[:1] and is_moderate(v)],
         tags=ROUNDING,
         dtypes=WIDE,
         says="x normalized @ (w * c as a column) + v @ w",

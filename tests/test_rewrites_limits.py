@@ -114,3 +114,10 @@ def test_size_of_a_backward_slice_on_which_runtimes_disagree_is_not_assumed():
 
 def test_size_of_the_nonzeros_of_a_scalar_is_not_assumed():
     assert left_of(lambda x=given(): op.Shape(op.NonZero(x), end=1)) == "NonZero Shape"
+
+
+def test_exponent_of_a_higher_rank_shifts_the_axes_of_a_mean():
+    def projected(x=given(2, 2), c=weight(2), w=weight(2, 2)):
+        return (x / op.Sqrt(op.ReduceMean(x ** np.float32([[[2]]]), [1]) + 0.1) * c) @ w
+
+    assert "ReduceMean" in left_of(projected, cost="nodes")
