@@ -121,3 +121,7 @@ def test_exponent_of_a_higher_rank_shifts_the_axes_of_a_mean():
         return (x / op.Sqrt(op.ReduceMean(x ** np.float32([[[2]]]), [1]) + 0.1) * c) @ w
 
     assert "ReduceMean" in left_of(projected, cost="nodes")
+
+
+def test_size_after_a_slope_that_widens_is_not_assumed():
+    assert left_of(lambda x=X, s=weight(2, 4): op.Size(op.PRelu(x, s))) == "PRelu Size"

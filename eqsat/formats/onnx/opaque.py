@@ -131,6 +131,8 @@ def _refined(node: Node, operands: Operands, facts: Facts) -> Facts:
                 shape = list(map(_widened, aligned(first.shape, rank), (1,) * (rank - count) + wanted))
     if shape and node.op == "NonZero" and first and not first.shape:
         shape = [None, None]
+    if node.op == "PRelu":  # not modelled, so its slope may widen it
+        shape = None
     if shape and node.op == "Slice" and len(operands) == 5 and last and last.bounds.low < 0:
         shape = [None] * len(shape)
     is_sized = node.op == "Resize" and len(operands) == 4 and "axes" not in node.attrs
