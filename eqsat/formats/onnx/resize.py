@@ -31,7 +31,8 @@ def resized(node: Node, arrays: Mapping[str, Array], shape: tuple[int, ...]) -> 
             taps = np.floor(places).astype(int)[:, None] + np.arange(-1, 3)
             weights = _weights(np.abs(taps - places[:, None]), mode, node.attrs.get("cubic_coeff_a", -0.75))
             x = np.moveaxis((np.moveaxis(x, axis, -1)[..., taps.clip(0, old - 1)] * weights).sum(-1), -1, axis)
-    return np.asarray(x, np.float32)
+    result: Array = x.astype(FLOAT32)
+    return result
 
 
 def _weights(distance: Array, mode: str, a: float) -> Array:
