@@ -31,12 +31,11 @@ def resized(node: Node, arrays: Mapping[str, Array], shape: tuple[int, ...]) -> 
             taps = np.floor(places).astype(int)[:, None] + np.arange(-1, 3)
             weights = _weights(np.abs(taps - places[:, None]), mode, node.attrs.get("cubic_coeff_a", -0.75))
             x = np.moveaxis((np.moveaxis(x, axis, -1)[..., taps.clip(0, old - 1)] * weights).sum(-1), -1, axis)
-    result: Array = x.astype(FLOAT32)
-    return result
+    return x.astype(FLOAT32)
 
 
 def _weights(distance: Array, mode: str, a: float) -> Array:
     if mode == "linear":
         return np.asarray(np.maximum(1 - distance, 0))
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, ((distance - 5) * distance + 8) * distance * a - 4 * a)
+    return np.asarray(np.where(distance <= 1, near, ((distance - 5) * distance + 8) * distance * a - 4 * a))
