@@ -137,7 +137,7 @@ def _passes(market: Market, start: Choice | None, plan: Plan, stage: Stage, is_l
 
 
 def _saturate(market: Market, plan: Plan, stage: Stage, needs: Callable[[int], Iterable[Term]]) -> str:
-    rules = [rule for rule in plan.rules if rule.stage is Stage.SIMPLIFY or stage in rule.stage]
+    rules = [rule for rule in plan.rules if stage in rule.stage or Stage.SIMPLIFY in rule.stage]
     return saturate(market.lowered.egraph, rules, Setting(plan.budget, plan.deadline, plan.banned, needs, plan.observe))
 
 
@@ -191,6 +191,7 @@ def _with_bodies(
     """Inlines each body that is known to be taken, and optimizes the others with what is known outside them."""
     format, analysis, constants = graph.format, begin(graph, outer), dict(graph.constants)
     nodes: list[Node] = []
+    node_names = Names(node.name for node in graph.nodes)
     todo, inlined = list(reversed(graph.nodes)), 0
     while todo:
         node = todo.pop()
@@ -200,7 +201,8 @@ def _with_bodies(
             named = [
                 Node(format.identity, (inner,), (name,)) for inner, name in zip(taken.outputs, node.outputs) if name
             ]
-            todo += reversed([*taken.nodes, *named])
+            own = [replace(inner, name=inner.name and node_names.fresh(inner.name)) for inner in taken.nodes]
+            todo += reversed([*own, *named])
             inlined += 1
             continue
         if node.bodies:

@@ -14,6 +14,7 @@ from eqsat.ops import (
     LeakyRelu,
     MatMul,
     MaxPool,
+    Mul,
     Reciprocal,
     Relu,
     Round,
@@ -50,6 +51,7 @@ from .common import (
     b,
     c,
     d,
+    is_bias,
     is_finite,
     is_gentle,
     is_moderate,
@@ -98,6 +100,17 @@ def distributes_safely(c: Term, d: Term) -> bool:
 
 def are_gentle(c: Term, d: Term) -> bool:
     return is_gentle(c) and is_gentle(d)
+
+
+def meet_safely(affine: Head, a: Term, b: Term) -> bool:
+    """A constant among them neither overflows, nor absorbs the other, nor is absorbed. A mask may absorb."""
+    c = a if a.facts.value else b
+    if not c.facts.value or c.dtype in INTEGERS:
+        return True
+    if affine.op is Mul:
+        return is_gentle(c)
+    is_mask = c.value.summary.high == 0
+    return is_mask or (is_moderate(c) and not ((c.array != 0) & (abs(c.array) < MODERATE**-2)).any())
 
 
 def both_broadcast(root: Term, a: Term, b: Term) -> bool:
@@ -199,7 +212,7 @@ RULES = [
         "regroup-biases",
         (product(a, b) + c) + d,
         product(a, b) + (c + d),
-        when=[is_moderate, lambda d: is_finite(d)],
+        when=[is_moderate, lambda d: is_bias(d)],
         tags=ROUNDING,
         dtypes=FLOATS,
         stage=EXPLORE,
@@ -245,7 +258,7 @@ RULES = [
         "group-broadcasts",
         affine(affine(x, a), b),
         affine(x, affine(a, b)),
-        when=both_broadcast,
+        when=[both_broadcast, meet_safely],
         tags=ROUNDING,
         dtypes=RING,
         stage=EXPLORE,

@@ -50,6 +50,11 @@ def is_finite(c: Term) -> bool:
     return magnitude(c) < np.inf
 
 
+def is_bias(c: Term) -> bool:
+    """Not a constant that is added and taken away again in order to round."""
+    return magnitude(c) <= (MODERATE**2 if c.dtype in WIDE else MODERATE)
+
+
 def is_gentle(c: Term) -> bool:
     """Whether a scale can move past a product or a sum without making that overflow or vanish."""
     return c.dtype in INTEGERS or (magnitude(c) <= MODERATE**2 and bool((abs(c.array) >= MODERATE**-2).all()))

@@ -29,7 +29,7 @@ from eqsat.ops import (
 from eqsat.ops.composites import GELU_CUBE, GELU_SLOPE, SIXTH
 from eqsat.rules import ROUNDING, SCALAR, filled, rule, same_type, variable
 
-from .common import EXPLORE, MERGE, WIDE, a, axis, b, c, is_finite, is_moderate, k, reshaped, v, w, x, y
+from .common import EXPLORE, MERGE, WIDE, a, axis, b, c, is_bias, is_finite, is_moderate, k, reshaped, v, w, x, y
 from .layout import count, epsilon
 from .products import feeds_weight, scaled_rows
 
@@ -225,7 +225,7 @@ RULES = [
         "shift-into-layer-norm",
         LayerNorm(x, a, v, count, epsilon) + c,
         lambda x, a, v, c, count, epsilon: LayerNorm(x, a, v + parameter(c, count), count, epsilon),
-        when=same_type(x),
+        when=[same_type(x), is_bias],
         tags=ROUNDING,
         stage=EXPLORE,
         says="LayerNorm(x, a, v + c)",

@@ -161,6 +161,11 @@ def as_batch_norm(x: Term, c: Term, d: Term) -> Term | None:
     return BatchNorm(x, scale, shift, np.zeros(channels), np.ones(channels), 0.0)
 
 
+def never_empty(x: Term) -> bool:
+    """Runtimes refuse to pool an empty image, whatever its pads."""
+    return all(dims.span(n)[0] > 0 for n in x.shape[2:])
+
+
 RULES = [
     rule(
         "expand-batch-norm",
@@ -248,7 +253,7 @@ RULES = [
         "pad-into-average-pool",
         AveragePool(Pad(x, pads, "constant", value), kernel, sliding, counts),
         lambda x, pads, value, kernel, sliding: AveragePool(x, kernel, with_pads(sliding, pads, value), True),
-        when=lambda sliding, counts: counts or not sliding.padded,
+        when=[never_empty, lambda sliding, counts: counts or not sliding.padded],
         says="AveragePool(x) with more pads, which count",
     ),
     rule(
@@ -256,7 +261,8 @@ RULES = [
         MaxPool(Pad(x, pads, "constant", value), kernel, sliding),
         lambda x, pads, value, kernel, sliding: MaxPool(x, kernel, with_pads(sliding, pads, value)),
         when=[
-            lambda x: x.bounds.low >= 0 and all(dims.span(n)[0] > 0 for n in x.shape[2:]),
+            never_empty,
+            lambda x: x.bounds.low >= 0,
             lambda sliding, pads, value, kernel: (
                 set(sliding.dilations) == {1}
                 and all(max(p) < n for p, n in zip(with_pads(sliding, pads, value).pads, kernel))

@@ -69,7 +69,8 @@ def merged(inner: Window, outer: Window, length: Dim) -> Window:
         return min(start + skip, END), end if stop == END else max(stop + end, -END), stride
     if min(start, skip, end, step, stride) < 0 or (stop < 0 and end != END):
         raise Mismatch("the merged window would depend on the length")
-    return min(start + skip * step, END), stop if stop < 0 else min(stop, start + end * step), step * stride
+    last = stop if stop < 0 else min(stop, start + end * step)
+    return min(start + skip * step, END), last, min(step * stride, END)
 
 
 def from_start(bound: Dim, length: Dim) -> Dim:

@@ -181,7 +181,9 @@ def use(kind, folder, path, rng):
         return edit.restore(folder / "m.relay", path).save(folder / "out.relay")
     path = folder / "m-symbol.json" if kind == "params" else path
     to = "onnx" if kind != "onnx" and rng.random() < 0.25 else None
-    eqsat.optimize(path, to=to, verify=rng.random() < 0.25).save(output := folder / f"out-{path.name}")
+    whole = rng.random() < 0.2  # most of the time goes into the rules, and here the readers are on trial
+    result = eqsat.optimize(path, to=to, rules=None if whole else "shapes", verify=whole)
+    result.save(output := folder / f"out-{path.name}")
     if kind != "debugprint" or to:
         try:
             eqsat.load(output)
@@ -227,7 +229,7 @@ def trials(seeds, keep=None):
     context = multiprocessing.get_context("spawn")
     while seeds:
         ours, theirs = context.Pipe(duplex=False)
-        worker = context.Process(target=work, args=(batch := seeds[:5000], theirs, keep), daemon=True)
+        worker = context.Process(target=work, args=(batch := seeds[:25_000], theirs, keep), daemon=True)
         worker.start()
         theirs.close()
         for seed in batch:

@@ -88,6 +88,13 @@ def test_what_cannot_be_checked_is_not_called_verified(body, reason):
     assert reason in check.detail
 
 
+def test_a_loop_that_never_ends(monkeypatch):
+    monkeypatch.setattr(runtime, "PATIENCE", 0.1)
+    endless = model("""(float[3] x) => (float[3] y) <bool yes = {1}> { y = Loop("", yes, x)
+        <body = b (int64 i, bool c, float[3] v) => (bool d, float[3] u) { d = Identity(c) u = Sin(v) }> }""")
+    assert "not verified: a run with a Loop did not end" in str(eqsat.optimize(endless).report)
+
+
 def test_no_check_is_no_verification():
     assert not eqsat.optimize(default_mask(), verify=False).report.verified
 

@@ -7,7 +7,7 @@ A node's number also stands for its class, and its operands are always older tha
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from eqsat.graph import Dim, Mismatch, Sym
@@ -52,6 +52,7 @@ class Union(NamedTuple):
 class EGraph:
     def __init__(self, inputs_are_callers: bool = True) -> None:
         self.inputs_are_callers = inputs_are_callers  # not so in a body, whose inputs the graph has computed
+        self.defaults: Mapping[str, Constant] = {}  # of inputs
         self.nodes: list[ENode] = []
         self.log: list[Union] = []
         self.round = 0
@@ -220,12 +221,17 @@ class EGraph:
         if facts.bounds.finite or (facts.dtype not in FLOATS and facts.dtype.kind in "biu"):
             return True
         if op is Input:
-            return self.inputs_are_callers
+            default = self.defaults.get(attrs[0])
+            return self.inputs_are_callers and (default is None or _is_finite(default))
         if op is Const or op is Fill:
-            return facts.dtype in FLOATS and bounds.Bounds(*attrs[0].summary).finite
+            return _is_finite(attrs[0])
         if op is Opaque or (op.finite and not op.apply(op.finite, [self.facts(i) for i in operands], attrs)):
             return False
         return None
+
+
+def _is_finite(value: Constant) -> bool:
+    return value.dtype in FLOATS and bounds.Bounds(*value.summary).finite
 
 
 def _meet(a: Facts, b: Facts) -> Facts:

@@ -42,6 +42,7 @@ def lower(graph: Graph, outer: Mapping[str, Facts] | None = None, protected: Col
     graph = graph.pruned(protected)
     lowered = Lowered(graph, begin(graph, outer), EGraph(outer is None), {}, [], tuple(protected))
     egraph, facts = lowered.egraph, lowered.analysis.facts
+    egraph.defaults = graph.defaults
     for name in (*graph.inputs, *graph.captures):
         value = facts[name].value
         # A body may copy a small constant from outside. A weight stays where it is.

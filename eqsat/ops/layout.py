@@ -32,7 +32,7 @@ def window(start: Dim, stop: Dim, step: int, length: Dim) -> Window:
     # Exporters write "to the end" as the largest 32-bit or 64-bit integer.
     if step > 0 and (stop == length or dims.span(stop)[0] >= 2**31 - 1):
         stop = END
-    return start, stop, step
+    return 0 if step > 0 and dims.span(start)[1] <= -(2**31) else start, stop, step
 
 
 def window_length(window: Window, length: Dim) -> Dim:

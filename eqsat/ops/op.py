@@ -14,7 +14,7 @@ import numpy as np
 from eqsat.graph import dims
 from eqsat.graph.constants import SMALL, Constant, Derived, Literal, constant, derived, literal
 from eqsat.graph.dims import Dim, Shape, Sym
-from eqsat.graph.types import BOOL, INT32, INT64, NUMBERS, UNKNOWN, Array, DType, Mismatch, TensorType
+from eqsat.graph.types import BOOL, INT32, INT64, NUMBERS, UNKNOWN, Array, DType, Mismatch, TensorType, aligned
 from eqsat.ops import bounds as intervals
 from eqsat.ops.bounds import ANYTHING, Bounds
 
@@ -269,10 +269,7 @@ def _infer(op: Op, attrs: Attrs, operands: tuple[Facts, ...]) -> Facts:
     if op is Const or facts.value is not None or facts.parts:
         return facts
     if facts.contents is None and (value := fold(op, attrs, operands, facts)):
-        whole = Trait.MOVES in op.traits and Trait.PARTIAL not in op.traits
-        copied = (
-            x for x in operands if x.value and (x.value.size == value.size or (whole and x.value.size < value.size))
-        )
+        copied = (x for x in operands if x.value and _is_copy(op, x.value, value))
         return of_constant(value, frozenset().union(*(x.holds for x in copied)))
     contents = _contents(op, attrs, operands, facts) if facts.contents is None else facts.contents
     if contents is not None and None not in contents and dims.is_static(contents):
@@ -286,6 +283,13 @@ def _infer(op: Op, attrs: Attrs, operands: tuple[Facts, ...]) -> Facts:
     else:
         bounds = intervals.widest(facts.dtype) if facts.bounds is ANYTHING else facts.bounds
     return Facts(facts.dtype, facts.shape, bounds, contents)
+
+
+def _is_copy(op: Op, operand: Constant, result: Constant) -> bool:
+    """Whether storing both would store most of the operand twice."""
+    if Trait.PARTIAL in op.traits:
+        return operand.size < 2 * result.size <= 2 * operand.size
+    return operand.size == result.size or (Trait.MOVES in op.traits and operand.size < result.size)
 
 
 _cached = lru_cache(maxsize=1 << 15)(_infer)
@@ -318,6 +322,8 @@ def fold(op: Op, attrs: Attrs, operands: Sequence[Facts], result: Facts, checked
     given = sum(value.nbytes for value in dict.fromkeys(values))
     if size * result.dtype.itemsize > given + MAX_FOLD_GROWTH:
         return None
+    if op.name == "Cast" and values[0].is_weight and values[0].dtype.name.endswith("int8") and result.dtype.kind == "f":
+        return None  # a quantized weight stays one
 
     checked = checked and result.dtype.kind == "f" and size > 0 and Trait.MOVES not in op.traits
     key = (op, attrs, values, checked)
@@ -362,7 +368,17 @@ def _survived_rounding(op: Op, operands: Sequence[Array], result: Array) -> bool
     largest, limits = max(-result.min(), result.max()), np.finfo(result.dtype)
     if op.name in ("Mul", "Div", "MatMul") and largest < limits.smallest_normal * (16 if limits.bits < 32 else 1):
         return not all(operand.any() for operand in operands)
+    if op.name == "Mul" and limits.bits < 32 and _has_lost_a_channel(operands, result):
+        return False
     return bool(np.isfinite(largest))
+
+
+def _has_lost_a_channel(operands: Sequence[Array], product: Array) -> bool:
+    """A channel is what one element of the smaller factor scales."""
+    scale, weight = sorted(operands, key=np.size)
+    axes = tuple(axis for axis, size in enumerate(aligned(scale.shape, product.ndim)) if size == 1)
+    vanished = np.abs(product).max(axes) < np.finfo(product.dtype).smallest_normal / 4
+    return bool((vanished & ((scale != 0) & (weight != 0)).any(axes)).any())
 
 
 def _contents(op: Op, attrs: Attrs, operands: Sequence[Facts], result: Facts) -> Contents | None:
@@ -406,5 +422,5 @@ def _symbolic_array(facts: Facts) -> Array:
 def _unwrapped(item: Dim | None, dtype: DType) -> Dim | None:
     """`item`, unless the arithmetic of `dtype` may have wrapped it. Sizes are taken to fit 32 bits."""
     if isinstance(item, Sym):
-        return item if all(abs(factor) < 2**31 for _, factor in item.terms) else None
+        return item if all(abs(factor) < 2 ** (16 if dtype == INT32 else 31) for _, factor in item.terms) else None
     return item if item is None or intervals.widest(dtype).has(item) else None

@@ -158,7 +158,8 @@ def folded(term: Term, checked: bool = False) -> Term:
     args = tuple([folded(arg, checked) for arg in term.args])
     if any(new is not old for new, old in zip(args, term.args)):
         term = Term(term.op, term.attrs, args)
-    if all(arg.op is Const for arg in args) and not term.facts.parts:
+    # A variable may stand for a constant too, and folding that later would skip the check.
+    if all(arg.op is Const or (checked and arg.facts.value) for arg in args) and not term.facts.parts:
         operands = [arg.facts for arg in args]
         if value := fold(term.op, term.attrs, operands, term.facts, True) if checked else term.facts.value:
             return Term(Const, (value,), (), of_constant(value, term.facts.holds))

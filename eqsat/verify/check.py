@@ -52,12 +52,14 @@ def verify(
         tolerance = HALF_TOLERANCE if FLOAT16 in dtypes else TOLERANCE
     try:
         runtime, runs, repeatable = _reference(before, feeds)
-    except _Unverifiable as error:
+    except (_Unverifiable, TimeoutError) as error:
         return Verification("not verified", str(error))
     try:
         runtime, run = after.format.runner(after)
         results = [run(inputs) for inputs, _ in runs]
         del run
+    except TimeoutError as error:
+        return Verification("not verified", f"in the result, {error}", runtime)
     except Exception as error:  # runtimes raise classes of their own
         return Verification("failed", f"the result does not run in {runtime}: {brief(error)}", runtime)
     if not repeatable:
@@ -104,6 +106,8 @@ def _reference(graph: Graph, feeds: Feeds | None) -> tuple[str, list[Run], bool]
         for inputs in candidates:
             try:
                 runs.append((inputs, run(inputs)))
+            except TimeoutError:
+                raise
             except Exception as error:
                 problem = problem or brief(error)
             if len(runs) == 2:

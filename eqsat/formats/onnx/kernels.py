@@ -31,6 +31,7 @@ _KERNELS = {
     for name in names.split()
 }
 
+_PACKED = ("int4", "uint4", "int2", "uint2", "float4")  # several to a byte
 # Before these opsets, the kernels take only the usual types.
 _WIDER_SINCE = {"Clip": 12, "Min": 12, "Max": 12}
 
@@ -38,6 +39,8 @@ _WIDER_SINCE = {"Clip": 12, "Min": 12, "Max": 12}
 @cache
 def has_kernel(op: str, opset: int, dtype: DType) -> bool:
     """`dtype` is that of the operand which the operator works on."""
+    if dtype.name.startswith(_PACKED):
+        return False
     runnable = _KERNELS.get(op, _USUAL) if opset >= _WIDER_SINCE.get(op, 0) else _USUAL
     return (runnable is None or dtype in runnable) and is_standard(op, opset, dtype)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,6 +46,8 @@ MAX_FOLDED_BYTES = 64 << 20
 def signature(node: Node, opset: int) -> Hashable | None:
     if node.bodies or node.op in RANDOM or schema_of(node.op, opset) is None:
         return None
+    if opset < 16 and ("Sequence" in node.op or "Optional" in node.op):  # Identity could not give it a second name
+        return None
     attributes = sorted(attribute.SerializeToString() for attribute in node_proto(node).attribute)
     return tuple(attributes), tuple(map(bool, node.inputs)), tuple(map(bool, node.outputs))
 
@@ -56,7 +58,8 @@ def results(format: Onnx, node: Node, operands: Operands) -> list[Facts]:
     elif schema := schema_of(node.op, format.opset):
         found = [_refined(node, operands, facts) for facts in _inferred(format, schema, node, operands)]
         if len(found) == 1 and (value := _folded(format, node, operands, found[0])) is not None:
-            return [of_constant(constant(value))]
+            copied = (facts.holds for facts in operands if facts and facts.value and facts.value.size == value.size)
+            return [of_constant(constant(value), frozenset().union(*copied))]
     else:
         # A runtime checks the element type that a file notes, and not the shape.
         notes = (format.notes.get(name) for name in node.outputs)
@@ -138,11 +141,37 @@ def _refined(node: Node, operands: Operands, facts: Facts) -> Facts:
     is_sized = node.op == "Resize" and len(operands) == 4 and "axes" not in node.attrs
     if is_sized and node.attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch" and last and last.contents:
         shape = list(last.contents)
+    elif shape and node.op in ("Resize", "Upsample"):
+        shape = [
+            None if axis in _inexactly_scaled(node, operands, len(shape)) else dim for axis, dim in enumerate(shape)
+        ]
+    if shape and node.op == "Einsum":
+        shape = _einsum_shape(node, operands, shape)
     if shape and (node.attrs.get("ceil_mode") or node.attrs.get("auto_pad", "NOTSET") != "NOTSET"):
         shape[2:] = _pooled(node, first) or [None] * len(shape[2:])
     if shape and node.op == "Range" and facts.dtype.kind == "f" and not all(f and f.value for f in operands):
         shape = [None]
     return facts._replace(shape=None if shape is None else tuple(shape))  # type: ignore[arg-type]
+
+
+def _inexactly_scaled(node: Node, operands: Operands, rank: int) -> Collection[int]:
+    """Runtimes scale a size in float32 and ONNX's inference in float64, so that 10 * 0.7 is 7 there and 6 here."""
+    given = operands[1:3][-1] if len(operands) > 1 else None
+    scales = given.value.array().ravel().tolist() if given and given.value else node.attrs.get("scales", ())
+    axes = [axis % rank for axis in node.attrs.get("axes", range(rank))]
+    if node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return axes
+    return [axis for axis, scale in zip(axes, scales) if 256 * scale % 1]
+
+
+def _einsum_shape(node: Node, operands: Operands, inferred: list[Dim | None]) -> list[Dim | None]:
+    """ONNX's inference takes a size from the first operand that has its letter, but runtimes broadcast."""
+    sources, _, target = str(node.attrs.get("equation")).replace(" ", "").partition("->")
+    if "." in sources or len(target) != len(inferred) or not all(f and f.shape is not None for f in operands):
+        return [dim if isinstance(dim, int) and dim != 1 else None for dim in inferred]
+    sizes = [pair for letters, f in zip(sources.split(","), operands) if f for pair in zip(letters, f.dims)]
+    found = ({dim for letter, dim in sizes if letter == wanted} for wanted in target)
+    return [choices.pop() if len(choices) == 1 else None for choices in found]
 
 
 def _widened(had: Dim, wanted: Dim | None) -> Dim | None:
@@ -175,6 +204,8 @@ def _folded(format: Onnx, node: Node, operands: Operands, result: Facts) -> Arra
     arrays = {name: value.array() for name, value in zip(filter(None, node.inputs), values)}
     if node.op == "Resize":
         return resized(node, arrays, concrete(result.dims)) if format.opset >= 11 else None
+    if node.op in ("ArgMax", "ArgMin") and values[0].summary.nan:
+        return None
     if node.op == "Einsum" and given > MAX_FOLD_GROWTH:
         return None
     from onnx.reference import ReferenceEvaluator

@@ -86,6 +86,8 @@ class _Carrier:
         formals = [formal.name for formal in after.inputs]
         if node.op == "BatchNormalization" and (attrs.pop("spatial", 1) != 1 or len(node.outputs) > 1):
             raise self.refusal(node)
+        if node.op == "Dropout" and self.old < 12 and any(name in analysis.used for name in node.outputs[1:] if name):
+            raise self.refusal(node)  # the mask's type and value have both changed
         for name in [name for name in attrs if name not in after.attributes]:
             if (formal := RENAMED.get(name, name)) not in formals:
                 raise self.refusal(node)

@@ -1,9 +1,8 @@
 """From an ONNX file or message to a graph."""
 
-import graphlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from eqsat.errors import EqsatError, brief, printable
 from eqsat.files import failure, open_input
 from eqsat.formats.onnx import wire
 from eqsat.formats.onnx.format import Onnx
+from eqsat.formats.onnx.functions import all_nodes, graphs_in, inlined
 from eqsat.formats.onnx.tensors import Tensors, declared_type
 from eqsat.formats.onnx.write import STRIPPED, STRIPPED_VERSION
 from eqsat.graph import Constant, Graph, Names, Node
@@ -51,7 +51,7 @@ def _graph_of(model: ModelProto, tensors: Tensors) -> Graph:
     if not model.opset_import:
         raise EqsatError("is truncated or damaged: it imports no operator set")
     if model.functions:
-        model = _inlined(model)
+        model = inlined(model)
     format = Onnx(_copy_without(model, "graph"), tensors.records)
     graph = _Reader(format, tensors, model).graph(model.graph, {}, 0)
     format.external = tensors.external
@@ -94,39 +94,6 @@ def _text(value: Any) -> str:
     return value
 
 
-def _graphs_in(node: NodeProto) -> Iterator[GraphProto]:
-    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
-
-
-def _all_nodes(nodes: Any) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for body in _graphs_in(node):
-            yield from _all_nodes(body.node)
-
-
-def _inlined(model: ModelProto) -> ModelProto:
-    """Local functions are written out, so that each call is optimized with what is known at its place."""
-    import onnx.inliner
-
-    bodies: dict[Any, Any] = {(f.domain, f.name, f.overload): f.node for f in model.functions}
-    calls = {
-        key: Counter((node.domain, node.op_type, node.overload) for node in _all_nodes(nodes))
-        for key, nodes in {**bodies, None: model.graph.node}.items()
-    }
-    sizes: dict[Any, int] = {}
-    try:
-        for key in graphlib.TopologicalSorter(calls).static_order():
-            sizes[key] = sum(sizes[callee] * n for callee, n in calls[key].items()) if key in calls else 1
-    except graphlib.CycleError:
-        raise EqsatError("a local function calls itself") from None
-    check_nodes(sizes[None])
-    try:
-        return onnx.inliner.inline_local_functions(model)
-    except Exception as error:  # the C++ library raises several kinds
-        raise EqsatError(f"its local functions cannot be written out: {brief(error)}") from error
-
-
 class _Reader:
     def __init__(self, format: Onnx, tensors: Tensors, model: ModelProto) -> None:
         self.format, self.tensors = format, tensors
@@ -138,7 +105,7 @@ class _Reader:
 
     def fresh(self, name: str) -> str:
         if self.names is None:
-            graphs = [self.root, *(body for node in _all_nodes(self.root.node) for body in _graphs_in(node))]
+            graphs = [self.root, *(body for node in all_nodes(self.root.node) for body in graphs_in(node))]
             self.names = Names(name for graph in graphs for name in _defined_in(graph))
         return self.names.fresh(name)
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib.util
+import threading
 from typing import Any
 
 from eqsat.files import scratch_folder
 from eqsat.formats.onnx.declared import reference_kernels
 from eqsat.graph import Graph
-from eqsat.ops.format import Runner
+from eqsat.ops.format import Feeds, Runner
+
+PATIENCE, BYTES_A_SECOND = 5, 2e6  # seconds for a run with a Loop, and more for its weights
 
 
 def has_onnxruntime() -> bool:
@@ -40,10 +43,33 @@ def _running(loaded: Any) -> Runner:
     return lambda feeds: list(loaded.run(None, dict(feeds)))
 
 
+def _limited(graph: Graph) -> Runner:
+    """On made-up inputs, a Loop may never end."""
+    import onnxruntime as ort
+
+    loaded = session(graph)
+    weights = sum(value.nbytes for part in graph.walk() for value in part.constants.values())
+    seconds = PATIENCE + weights / BYTES_A_SECOND
+
+    def run(feeds: Feeds) -> list[Any]:
+        options = ort.RunOptions()
+        (timer := threading.Timer(seconds, setattr, (options, "terminate", True))).start()
+        try:
+            return list(loaded.run(None, dict(feeds), options))
+        except Exception:
+            if options.terminate:
+                raise TimeoutError(f"a run with a Loop did not end in {seconds:.0f} s") from None
+            raise
+        finally:
+            timer.cancel()
+
+    return run
+
+
 def runner(graph: Graph) -> tuple[str, Runner]:
     kernels = reference_kernels(graph)
     if has_onnxruntime() and not kernels:
-        return "onnxruntime", _running(session(graph))
+        return "onnxruntime", _limited(graph) if "Loop" in graph.operators() else _running(session(graph))
     from onnx.reference import ReferenceEvaluator
 
     evaluator = ReferenceEvaluator(graph.format.model(graph), new_ops=kernels)

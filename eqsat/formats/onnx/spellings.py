@@ -13,7 +13,7 @@ from eqsat.formats.onnx.nodes import schema_of
 from eqsat.formats.onnx.tensors import code_of
 from eqsat.graph import Dim, Shape, dims
 from eqsat.graph.constants import literal
-from eqsat.graph.types import FLOAT32, FLOAT64, INT64, aligned
+from eqsat.graph.types import FLOAT32, FLOAT64, INT64, NUMBERS, aligned
 from eqsat.ops import Op, Sliding, Term, const
 from eqsat.ops.format import Scope, Spelling
 from eqsat.ops.layout import WHOLE
@@ -61,7 +61,7 @@ def spell(term: Term, opset: int, scope: Scope) -> Spelling | None:
 
 
 # ONNX Runtime has no kernel for HardSwish or Swish, so those are written out.
-spells(*(op for op in PLAIN.values() if op is not ops.HardSwish), ops.Identity, ops.Min, ops.Max, ops.Mod)(
+spells(*(op for op in PLAIN.values() if op is not ops.HardSwish), ops.Identity, ops.Mod)(
     lambda target, term, *operands: Spelling(term.op.name, operands)
 )
 spells(ops.LeakyRelu, ops.Elu, ops.Selu, ops.HardSigmoid, ops.Transpose, ops.Gather, ops.GatherElements)(
@@ -80,10 +80,18 @@ def _gelu(target: Target, term: Term, x: Term) -> Spelling | None:
     return Spelling("Gelu", [x], {"approximate": "tanh"} if term.op is ops.TanhGelu else {})
 
 
+@spells(ops.Min, ops.Max)
+def _extreme(target: Target, term: Term, x: Term, y: Term) -> Spelling | None:
+    """They broadcast from opset 8 on."""
+    return Spelling(term.op.name, [x, y]) if target.opset >= 8 or x.shape == y.shape else None
+
+
 @spells(ops.Clip)
 def _clip(target: Target, term: Term, x: Term, low: float, high: float) -> Spelling | None:
     if target.opset < 11:
         return Spelling("Clip", [x], {"min": float(low), "max": float(high)}) if x.dtype == FLOAT32 else None
+    if x.dtype not in NUMBERS:
+        return None
     is_float = x.dtype.kind == "f"
     return Spelling(
         "Clip", [x, *(const(end, x.dtype) if is_float or abs(end) < math.inf else None for end in (low, high))]
