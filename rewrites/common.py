@@ -117,6 +117,7 @@ def last_two_swapped(rank: int) -> Perm:
     return (*range(rank - 2), rank - 1, rank - 2)
 
 
+@lru_cache(maxsize=4096)
 def moves_only_ones(shape: Shape, perm: Perm) -> bool:
     order = [axis for axis in perm if shape[axis] != 1]
     return order == sorted(order)
@@ -148,17 +149,18 @@ def axis_after(old: Shape, new: Shape, axis: int) -> tuple[int, ...]:
 
 def operands_reshaped(operands: Sequence[Term], old: Shape, new: Shape) -> list[Term]:
     """The operands of an elementwise operator whose result is to have the shape `new` for `old`."""
+    return _laid_out(operands, len(old), lambda operand, own: reshaped(operand, _regrouped(own, old, new)))
 
-    def shape_of(own: Shape) -> Shape:
-        shape: list[Dim] = [1] * len(new)
-        for before, after in blocks(old, new) if own != old else ():
-            if all(own[axis] == old[axis] for axis in before):
-                shape[after[0] : after[-1] + 1] = new[after[0] : after[-1] + 1]
-            elif any(own[axis] != 1 for axis in before):
-                raise Mismatch("the operand is broadcast along only some of the axes that merge")
-        return new if own == old else tuple(shape)
 
-    return _laid_out(operands, len(old), lambda operand, own: reshaped(operand, shape_of(own)))
+@lru_cache(maxsize=4096)
+def _regrouped(own: Shape, old: Shape, new: Shape) -> Shape:
+    shape: list[Dim] = [1] * len(new)
+    for before, after in blocks(old, new) if own != old else ():
+        if all(own[axis] == old[axis] for axis in before):
+            shape[after[0] : after[-1] + 1] = new[after[0] : after[-1] + 1]
+        elif any(own[axis] != 1 for axis in before):
+            raise Mismatch("the operand is broadcast along only some of the axes that merge")
+    return new if own == old else tuple(shape)
 
 
 def operands_transposed(operands: Sequence[Term], perm: Perm) -> list[Term]:
@@ -174,7 +176,7 @@ def operands_transposed(operands: Sequence[Term], perm: Perm) -> list[Term]:
 
 def _laid_out(operands: Sequence[Term], rank: int, move: Callable[[Term, Shape], Term]) -> list[Term]:
     """Moves each operand. One keeps the result's rank, and the others shed the leading ones that they can."""
-    keeper = max(operands, key=lambda operand: (operand.facts.value is None, sum(dim != 1 for dim in operand.shape)))
+    keeper = max(operands, key=lambda operand: (operand.facts.value is None, operand.rank - operand.shape.count(1)))
     moved = []
     for operand in operands:
         term = move(operand, aligned(operand.shape, rank))

@@ -20,7 +20,7 @@ PRODUCTS = frozenset({MatMul, TransposedMatMul, Gemm, Conv, ConvTranspose, Biase
 
 
 def _elements(facts: Facts, sizes: Sizes) -> int:
-    return sum(math.prod(sizes.of(part.shape)) for part in facts.parts or (facts,))
+    return sum(_elements(part, sizes) for part in facts.parts) if facts.parts else math.prod(sizes.of(facts.shape))
 
 
 def operations(term: Term, sizes: Sizes) -> float:

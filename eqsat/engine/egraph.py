@@ -13,8 +13,8 @@ from typing import NamedTuple
 from eqsat.graph import Dim, Mismatch, Sym
 from eqsat.graph.constants import Constant, Literal
 from eqsat.graph.types import FLOATS, UNKNOWN
-from eqsat.ops import Const, Dims, Fill, Input, Opaque, Trait, bounds
-from eqsat.ops.op import Attrs, Facts, Op, Ref, Term, infer, ref
+from eqsat.ops import Const, Dims, Fill, Input, Opaque, bounds
+from eqsat.ops.op import Attrs, Facts, Op, Ref, Term, infer
 from eqsat.rules import Rule
 from eqsat.rules.patterns import Flat
 
@@ -80,12 +80,12 @@ class EGraph:
         return self._facts[self.find(node)]
 
     def ref(self, node: int) -> Term:
-        return ref(node, self._facts[self.find(node)])
+        return Term(Ref, (node,), (), self._facts[self.find(node)])
 
     def term(self, node: int) -> Term:
         """The node's operator over references to its operands."""
         op, attrs, operands = self.nodes[node]
-        return Term(op, attrs, tuple([self.ref(operand) for operand in operands]), self.facts(node))
+        return Term(op, attrs, tuple(map(self.ref, operands)), self.facts(node))
 
     def original(self, node: int) -> int:
         """The node of which this one is a copy, or itself."""
@@ -94,8 +94,8 @@ class EGraph:
         return node
 
     def _key(self, op: Op, attrs: Attrs, operands: Iterable[int]) -> tuple[Op, Attrs, tuple[int, ...]]:
-        classes = [self.find(operand) for operand in operands]
-        if len(classes) == 2 and classes[0] > classes[1] and Trait.COMMUTATIVE in op.traits:
+        classes = [*map(self.find, operands)]
+        if op.commutes and classes[0] > classes[1]:
             classes.reverse()
         return op, attrs[:1] if op is Opaque else attrs, tuple(classes)
 
@@ -107,7 +107,7 @@ class EGraph:
         if term.op is Ref:
             node: int = term.attrs[0]
             return node
-        operands = tuple([self.add(arg, parts) for arg in term.args])
+        operands = tuple([arg.attrs[0] if arg.op is Ref else self.add(arg, parts) for arg in term.args])
         key = self._key(term.op, term.attrs, operands)
         if (found := self._known.get(key)) is None:
             found = self._known[key] = self._create(ENode(term.op, term.attrs, operands), term.facts)
@@ -172,11 +172,13 @@ class EGraph:
             self.brittle.add(a)
         if b in self.settled and self.stored(a) is None:
             self.settled[a] = self.settled[b]
-        facts = _meet(self._facts[a], self._facts[b])
-        stale = [user for side in (a, b) if self._facts[side] != facts for user in self._users[side]]
-        if facts not in (self._facts[a], self._facts[b]):
-            self.news.append(old)
-        self._facts[a] = facts
+        stale = []
+        if self._facts[a] != self._facts[b]:
+            facts = _meet(self._facts[a], self._facts[b])
+            stale = [user for side in (a, b) if self._facts[side] != facts for user in self._users[side]]
+            if facts not in (self._facts[a], self._facts[b]):
+                self.news.append(old)
+            self._facts[a] = facts
         few, many = sorted((self._users[a], self._users[b]), key=len)
         many += few
         self._users[a], self._users[b] = many, []

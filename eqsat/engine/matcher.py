@@ -12,20 +12,21 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from eqsat.engine.egraph import EGraph, Match
-from eqsat.ops import Op, Term, Trait
+from eqsat.ops import Op, Term
 from eqsat.rules import Rule
 from eqsat.rules.patterns import Flat, Kind, Selector, flatten, repeated_in
 
 MAX_EACH = 8  # operands that an `each` around an operator stands for
 # egglog's time grows with the square of a row's length, so it is not told of wider nodes.
 MAX_ARITY = 64
+FEW_NODES = 300  # below this, declaring rules takes egglog longer than matching them
 
 # No table's name ends in a digit: egglog numbers its own variables after them, and T1 + 17 would be T11 + 7.
 PRELUDE = (
@@ -111,6 +112,7 @@ class _Table:
     """The nodes that suit a selector. Their rows wait here until a rule reads the table."""
 
     number: int
+    nodes: list[int] = field(default_factory=list)
     rows: list[str] = field(default_factory=list)
     declared: bool = False
 
@@ -154,20 +156,18 @@ class Matcher:
         egraph = self._egraph
         enode = op, attrs, operands = egraph.nodes[node]
         arity, leader, facts = len(operands), egraph.find(node), egraph.facts(node)
-        orders = ["".join([f"\t{egraph.find(operand)}" for operand in operands])]
-        if Trait.COMMUTATIVE in op.traits:
-            orders.append(f"\t{egraph.find(operands[1])}\t{egraph.find(operands[0])}")
         rows = []
         if node not in self._posted and arity <= MAX_ARITY:
             self._posted.add(node)
-            head = self._heads.setdefault(enode.head, len(self._heads))
-            self._rows[self._nodes_of(arity)] += [f"{node}\t{leader}\t{head}{order}" for order in orders]
-            rows = [f"{node}\t{2 * node + flip}\t{leader}{order}" for flip, order in enumerate(orders)]
+            head, classes = self._heads.setdefault(enode.head, len(self._heads)), [*map(egraph.find, operands)]
+            for flip, order in enumerate((classes, classes[::-1]) if op.commutes else (classes,)):
+                tail = "\t%d" * arity % tuple(order)
+                self._rows[self._nodes_of(arity)].append(f"{node}\t{leader}\t{head}{tail}")
+                rows.append(f"{node}\t{2 * node + flip}\t{leader}{tail}")
         for kind, table in self._tables_for.get((op, arity)) or self._admit(op, arity):
-            if kind is None:
-                table.rows += rows
-            elif kind.test(op, attrs, facts):
-                table.rows.append(f"{node}\t{2 * node}\t{leader}")
+            if kind is None or kind.test(op, attrs, facts):
+                table.rows += [f"{node}\t{2 * node}\t{leader}"] if kind else rows
+                table.nodes.append(node)
 
     def step(self) -> tuple[list[tuple[int, ...]], list[tuple[Rule, Match]]]:
         """Takes in all that was posted. Returns the pairs of congruent nodes and the new matches, in a fixed order."""
@@ -186,8 +186,10 @@ class Matcher:
         for name in outputs:
             self._print(name)
         self._run("(run clear 1)")
-        found = sorted((self._variants[row[0]].rule, row) for name in outputs[1:] for row in self._read(name))
-        matches = [(self.rules[number], Match(self._variants[row[0]].flat, row[1:])) for number, row in found]
+        found = sorted([row for name in outputs[1:] for row in self._read(name)])
+        rules = [self.rules[variant.rule] for variant in self._variants]
+        found.sort(key=lambda row: self._variants[row[0]].rule)
+        matches = [(rules[row[0]], Match(self._variants[row[0]].flat, row[1:])) for row in found]
         return sorted(self._read("twin")), matches
 
     def _print(self, relation: str) -> None:
@@ -199,9 +201,9 @@ class Matcher:
                 raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
             raise
 
-    def _read(self, relation: str) -> Iterator[tuple[int, ...]]:
-        for line in (self._folder / f"{relation}.csv").read_text().splitlines():
-            yield tuple(map(int, line.split(",")[1:-1]))
+    def _read(self, relation: str) -> list[tuple[int, ...]]:
+        lines = (self._folder / f"{relation}.csv").read_text().splitlines()
+        return [tuple(map(int, line.split(",")[1:-1])) for line in lines]
 
     def _run(self, *commands: str) -> None:
         for command in commands:  # one at a time: egglog 13 needs memory in the square of a text's length
@@ -249,15 +251,32 @@ class Matcher:
             )
         return name
 
+    def _sieve(self) -> Callable[[Flat], bool]:
+        """Whether at each edge of a pattern, some node of the one site has an operand of the other."""
+        egraph = self._egraph
+
+        @cache
+        def classes(selector: Selector, below: bool) -> set[int]:
+            nodes = self._tables[selector].nodes
+            return set(map(egraph.find, [i for n in nodes for i in egraph.nodes[n].operands] if below else nodes))
+
+        return lambda flat: all(
+            classes(parent.selector, True) & classes(child.selector, False)
+            for child in flat.sites[1:]
+            for parent in flat.sites
+            if child.place in parent.operands
+        )
+
     def _install(self) -> None:
-        suited = {selector for selector, table in self._tables.items() if table.declared or table.rows}
+        suited = {selector for selector, table in self._tables.items() if table.nodes}
+        may_match = self._sieve() if len(self._posted) < FEW_NODES else lambda flat: True
         waiting, self._waiting = self._waiting, []
         for variant in waiting:
-            number, (sites, *_), selectors = self._variants[variant]
-            if not selectors <= suited:
+            number, flat, selectors = self._variants[variant]
+            if not (selectors <= suited and may_match(flat)):
                 self._waiting.append(variant)
                 continue
-            width, codes = len(sites), _words("code{}", len(sites))
+            width, codes = len(flat.sites), _words("code{}", len(flat.sites))
             if width not in self._widths:
                 self._widths.add(width)
                 row = f"(match{width}_ v{codes})"
@@ -266,7 +285,7 @@ class Matcher:
                 )
             atoms = (
                 f"({self._table_of(site.selector)} n{i} code{i} {_places((site.place, *site.operands))})"
-                for i, site in enumerate(sites)
+                for i, site in enumerate(flat.sites)
             )
             query = " ".join([f"(active {number})", *atoms])
             self._run(f"(rule ({query}) ((match{width}_ {variant}{codes})) :ruleset search)")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from eqsat.cost.model import CostModel, Sizes, Written
 from eqsat.engine.lower import Lowered, Original
@@ -140,7 +140,7 @@ class Market:
             Written(name, given, [t.facts for t in reads if t is not None], piece.facts, reads, piece)
             for piece, (name, reads, given) in steps.items()
         ]
-        offer = Offer(enode, (), self.cost.price(self._egraph.term(enode), written, self.sizes), steps=steps)
+        cost = self.cost.price(self._egraph.term(enode), written, self.sizes)
         # A small constant that a spelling brings along is free, and needs no class.
         needed = (t for t in leaves_of(steps) if not (t.op is Const and isinstance(t.attrs[0], Literal)))
-        return replace(offer, operands=tuple(dict.fromkeys(map(self._egraph.add, needed))))
+        return Offer(enode, tuple(dict.fromkeys(map(self._egraph.add, needed))), cost, steps=steps)

@@ -15,9 +15,8 @@ from eqsat.engine.matcher import Matcher
 from eqsat.files import scratch_folder
 from eqsat.graph.constants import SMALL, Constant, Derived, literal
 from eqsat.ops import Const, Term
-from eqsat.ops.analysis import substituted
 from eqsat.ops.op import Unfaithful, of_constant
-from eqsat.rules import Head, Rule, Stage, Tag
+from eqsat.rules import Rule, Stage, Tag
 from eqsat.rules.patterns import bind, subterms
 from eqsat.rules.rule import Bindings, Equality, terms_in
 
@@ -82,22 +81,17 @@ def saturate(egraph: EGraph, rules: Sequence[Rule], setting: Setting) -> str:
 
 def bindings_of(egraph: EGraph, match: Match) -> dict[str, Any] | None:
     """The values of a match's variables. None if an attribute does not fit the pattern."""
-    nodes: dict[int, int] = {}
-    heads = []
-    for site, code in zip(match.pattern.sites, match.codes):
-        op, attrs, operands = egraph.nodes[code >> 1]
-        heads.append(Head(op, attrs))
-        nodes[site.place] = code >> 1
-        for place, operand in zip(site.operands, operands[::-1] if code & 1 else operands):
-            nodes.setdefault(place, operand)
-    constants = {site.place for site in match.pattern.sites if site.selector.kind}
+    pattern, codes = match
+    enodes = [egraph.nodes[code >> 1] for code in codes]
 
     def value(place: int) -> Term:
-        node = nodes[place]
-        return egraph.term(node) if place in constants and egraph.nodes[node].op is Const else egraph.ref(node)
+        site, operand = pattern.origins[place]
+        if operand is not None:
+            return egraph.ref(enodes[site].operands[operand ^ (codes[site] & 1)])
+        return egraph.term(codes[site] >> 1) if enodes[site].op is Const else egraph.ref(codes[site] >> 1)
 
-    if (bindings := bind(match.pattern, heads, value)) is not None:
-        bindings["root"], bindings["holder"] = egraph.ref(match.codes[0] >> 1), egraph.holder
+    if (bindings := bind(pattern, enodes, value)) is not None:
+        bindings["root"], bindings["holder"] = egraph.ref(codes[0] >> 1), egraph.holder
     return bindings
 
 
@@ -114,7 +108,7 @@ class _Saturation:
         self.exploring = [rule for rule in matcher.rules if rule.stage is not Stage.SIMPLIFY]
         self.tried: set[Rule] = set()
         self.seen: set[tuple[int, tuple[int, ...]]] = set()
-        self.retired: set[int] = set()
+        self.retired: set[int] = set()  # as a match's codes have them
         self.groups: dict[tuple[Any, ...], dict[int, Match]] = defaultdict(dict)
         self.merged: set[tuple[Rule, int]] = set()  # a constant that a rule has made of several is not merged again
         self.grown: dict[tuple[Any, ...], None] = {}
@@ -144,13 +138,13 @@ class _Saturation:
         egraph = self.egraph
         while egraph.news:
             node = egraph.news.pop()
-            if node in egraph.live and node not in self.retired:
+            if node in egraph.live and 2 * node not in self.retired:
                 self.matcher.post(node)
                 for operand in self.setting.needs(node):
                     egraph.add(operand)
         twins, matches = self.matcher.step()
         for copy, first in twins:
-            self.retired.add(copy)
+            self.retired.update((2 * copy, 2 * copy + 1))
             if egraph.original(first) != copy:
                 egraph.twins[copy] = first
                 egraph.live.pop(copy, None)
@@ -194,7 +188,7 @@ class _Saturation:
 
     def is_worthwhile(self, match: Match) -> bool:
         key = (id(match.pattern), match.codes)
-        if key in self.seen or not self.retired.isdisjoint([code >> 1 for code in match.codes]):
+        if key in self.seen or not self.retired.isdisjoint(match.codes):
             return False
         self.seen.add(key)
         # How else a constant or a shape could be computed is of no interest, nor is hearing again that it is a shape.
@@ -231,7 +225,7 @@ class _Saturation:
                 self.round.unions[rule.name] += 1
             # A node that is its own operand, as x * 1 now is, can never be chosen and would match for ever.
             if egraph.find(old) in map(egraph.find, egraph.nodes[old].operands):
-                self.retired.add(old)
+                self.retired.update((2 * old, 2 * old + 1))
                 self.matcher.retire(old)
 
 
@@ -241,22 +235,25 @@ def equalities_of(egraph: EGraph, rule: Rule, bindings: Bindings, banned: Collec
     if not equalities or not is_allowed(egraph, rule, bindings, equalities, banned):
         return []
     try:
-        return [(left, substituted(right, _computed)) for left, right in equalities]
+        return [(left, _computed(right)) for left, right in equalities]
     except Unfaithful:
         return []
 
 
-def _computed(term: Term) -> Term | None:
+def _computed(term: Term) -> Term:
     """A bias derived from a weight is computed at once, so that two derivations of it are one constant."""
     if term.op is Const and isinstance(value := term.attrs[0], Derived) and value.size <= SMALL:
         return Term(Const, (known := literal(value.array()),), (), of_constant(known, term.facts.holds))
-    return None if any(arg.args or arg.op is Const for arg in term.args) else term
+    args = term.args and tuple([_computed(arg) for arg in term.args])
+    return term if args == term.args else Term(term.op, term.attrs, args)
 
 
 def is_allowed(
     egraph: EGraph, rule: Rule, bindings: Bindings, equalities: list[Equality], banned: Collection[Hashable]
 ) -> bool:
     """Whether what a rule assumes beyond its guards holds here."""
+    if rule.tags is Tag.EXACT and not banned:
+        return True
     roots = bindings["root"] if rule.shared else [bindings["root"]]
     if Tag.ROUNDING in rule.tags and any(egraph.find(root.attrs[0]) in egraph.brittle for root in roots):
         return False

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,6 +94,10 @@ class Op:
     def __repr__(self) -> str:
         return self.name
 
+    @cached_property
+    def commutes(self) -> bool:
+        return Trait.COMMUTATIVE in self.traits
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self.name,)
 
@@ -170,15 +174,15 @@ class Term:
 
     @property
     def dtype(self) -> DType:
-        return self.facts.dtype
+        return (self._facts or self.facts).dtype
 
     @property
     def shape(self) -> Shape:
-        return self.facts.dims
+        return (self._facts or self.facts).shape or self.facts.dims
 
     @property
     def rank(self) -> int:
-        return len(self.facts.dims)
+        return len((self._facts or self.facts).shape or self.facts.dims)
 
     @property
     def bounds(self) -> Bounds:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -133,12 +133,24 @@ class Site(NamedTuple):
     repeat: int | None  # under `each`, the number of the operand
 
 
+class Demand(NamedTuple):
+    """An attribute of a site's node, or without a position its whole Head, must be a variable's value or `wanted`."""
+
+    site: int
+    position: int | None
+    slot: Slot | None
+    wanted: Any = None
+
+
 class Flat(NamedTuple):
     """A pattern with `each` unrolled. The first site is the root, and parents precede their operands."""
 
     sites: tuple[Site, ...]
     places: dict[Slot, int]
-    same: tuple[str, ...]
+    attrs: tuple[Demand, ...]
+    origins: dict[
+        int, tuple[int, int | None]
+    ]  # of each place: a site, and unless it is that site's node, which operand
 
 
 def subterms(term: Term) -> Iterator[Term]:
@@ -193,28 +205,29 @@ def flatten(pattern: Term, count: int = 0) -> Flat:
             visit(*operand)
 
     visit(pattern, None)
-    return Flat(tuple(sites), {slot: place for slot, place in places.items() if isinstance(slot[0], str)}, same)
+    origins = {place: (i, k) for i, site in reversed([*enumerate(sites)]) for k, place in enumerate(site.operands)}
+    named = {slot: place for slot, place in places.items() if isinstance(slot[0], str)}
+    return Flat(
+        tuple(sites), named, tuple(_demands(sites, same)), origins | {s.place: (i, None) for i, s in enumerate(sites)}
+    )
 
 
-def bind(flat: Flat, heads: Sequence[Head], values: Callable[[int], Term]) -> dict[str, Any] | None:
-    """The variables' values, given each site's operator and each place's value. None if an attribute differs."""
+def _demands(sites: Sequence[Site], same: Collection[str]) -> Iterator[Demand]:
+    for index, site in enumerate(sites):
+        if isinstance(op := site.term.op, AnyOf):
+            yield Demand(index, None, (op.name, None if op.name in same else site.repeat))
+        for position, attr in enumerate(() if site.selector.kind else site.term.attrs):
+            name = attr.attrs[0] if isinstance(attr, Term) else None
+            yield Demand(index, position, name and (name, None if name in same else site.repeat), attr)
+
+
+def bind(flat: Flat, heads: Sequence[Sequence[Any]], values: Callable[[int], Term]) -> dict[str, Any] | None:
+    """The variables' values, given each site's operator and attributes and each place's value. None on a misfit."""
     bound: dict[Slot, Any] = {}
-
-    def first(name: str, site: Site, value: Any) -> Any:
-        return bound.setdefault((name, None if name in flat.same else site.repeat), value)
-
-    for site, head in zip(flat.sites, heads):
-        if site.selector.kind:
-            continue
-        if isinstance(site.term.op, AnyOf):
-            if first(site.term.op.name, site, head) != head:
-                return None
-            continue
-        for wanted, found in zip(site.term.attrs, head.attrs):
-            if isinstance(wanted, Term):
-                wanted = first(wanted.attrs[0], site, found)
-            if wanted != found:
-                return None
+    for site, position, slot, wanted in flat.attrs:
+        found = Head(*heads[site][:2]) if position is None else heads[site][1][position]
+        if (bound.setdefault(slot, found) if slot else wanted) != found:
+            return None
     for slot, place in flat.places.items():
         bound[slot] = values(place)
     bindings: dict[str, Any] = {}

@@ -16,7 +16,7 @@ from eqsat.errors import EqsatError, brief
 from eqsat.graph import DType, Mismatch
 from eqsat.graph.types import UNKNOWN
 from eqsat.ops.leaves import Input
-from eqsat.ops.op import Const, Number, Op, Term, Unfaithful, Variable, as_terms, fold, of_constant
+from eqsat.ops.op import Const, Facts, Number, Op, Term, Unfaithful, Variable, as_terms, fold, of_constant
 from eqsat.rules.patterns import AnyOf, Each, names_in, subterms
 
 Bindings = Mapping[str, Any]
@@ -94,8 +94,9 @@ class Rule:
         roots = bindings["root"] if self.shared else (bindings["root"],)
         if self.dtypes is not None and roots[0].dtype not in self.dtypes:
             return f"it does not hold for {roots[0].dtype}"
-        if not self.any_rank and any(t.facts.shape is None or t.dtype == UNKNOWN for t in terms_in(bindings)):
-            return "a value's rank or element type is unknown"
+        for term in () if self.any_rank else terms_in(bindings):
+            if (facts := term.facts).shape is None or facts.dtype == UNKNOWN:
+                return "a value's rank or element type is unknown"
         for guard in self.guards:
             if not guard(bindings):
                 return f"the guard {name(guard)} fails"
@@ -104,19 +105,21 @@ class Rule:
     def equalities(self, bindings: Bindings) -> list[Equality]:
         """What the result says of a match that the guards have let through, with its constant parts folded."""
         made = self.result(bindings) if isinstance(self.result, Function) else _instance(self.result, bindings)
+        checked = Tag.ROUNDING in self.tags
+        if isinstance(made, Term):
+            return [(bindings["root"], folded(made, checked))]
         items = () if made is None else (made,) if not isinstance(made, Iterable) else made
         pairs = [item if isinstance(item, tuple) else (bindings["root"], item) for item in items]
         for side in (side for pair in pairs for side in pair):
             if not isinstance(side, Term):
                 raise RuleError(f"the rule '{self.name}' gives {side!r:.60}, which is no term; see const and filled")
-        checked = Tag.ROUNDING in self.tags
         return [(folded(old, checked), folded(new, checked)) for old, new in pairs]
 
     def rewrite(self, bindings: Bindings) -> list[Equality]:
         """The equalities that a match gives. None if it is refused, or if the result's operands do not fit."""
         try:
             equalities = [] if self.refusal(bindings) else self.equalities(bindings)
-            conflicts = [(old, new) for old, new in equalities if old.facts.type.conflicts_with(new.facts.type)]
+            conflicts = [(old, new) for old, new in equalities if _conflict(old.facts, new.facts)]
         except (Mismatch, Unfaithful):
             return []
         except (EqsatError, MemoryError):
@@ -126,6 +129,10 @@ class Rule:
         for old, new in conflicts:
             raise RuleError(f"the rule '{self.name}' turns a value of {old.facts.type} into one of {new.facts.type}")
         return equalities
+
+
+def _conflict(a: Facts, b: Facts) -> bool:
+    return a[:2] != b[:2] and a.type.conflicts_with(b.type)
 
 
 def terms_in(bindings: Bindings) -> list[Term]:
@@ -155,11 +162,13 @@ def folded(term: Term, checked: bool = False) -> Term:
     """`term` with each operator of constants replaced by its result."""
     if not term.args:
         return term
-    args = tuple([folded(arg, checked) for arg in term.args])
-    if any(new is not old for new, old in zip(args, term.args)):
+    args = tuple([folded(arg, checked) if arg.args else arg for arg in term.args])
+    if args != term.args:
         term = Term(term.op, term.attrs, args)
-    # A variable may stand for a constant too, and folding that later would skip the check.
-    if all(arg.op is Const or (checked and arg.facts.value) for arg in args) and not term.facts.parts:
+    for arg in args:  # a variable may stand for a constant too, and folding that later would skip the check
+        if arg.op is not Const and not (checked and arg.facts.value):
+            return term
+    if not term.facts.parts:
         operands = [arg.facts for arg in args]
         if value := fold(term.op, term.attrs, operands, term.facts, True) if checked else term.facts.value:
             return Term(Const, (value,), (), of_constant(value, term.facts.holds))
