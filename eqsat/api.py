@@ -22,10 +22,11 @@ from eqsat.formats import retarget
 from eqsat.ops.format import Format
 from eqsat.options import Rules, extractor_named, selected_rules, usable
 from eqsat.passes import Order, greedy_passes, ordered
-from eqsat.pipeline import Plan, Search, optimized, saturation
+from eqsat.pipeline import optimized
 from eqsat.result import Result, checked, result_of
 from eqsat.rounds import Rounds
 from eqsat.rules.ruleset import Selection
+from eqsat.search import Plan, Search, saturation
 from eqsat.sketch import as_graph
 from eqsat.verify.feeds import read_feeds
 

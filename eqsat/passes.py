@@ -23,9 +23,9 @@ from eqsat.engine.saturate import NODE_LIMIT, ROUND_LIMIT, TIME_LIMIT, Round, bi
 from eqsat.engine.walk import matches_at, variants
 from eqsat.errors import EqsatError
 from eqsat.ops import Dims, Op, Term
-from eqsat.pipeline import Plan
 from eqsat.rules import Rule, RuleSet, Stage
 from eqsat.rules.patterns import flatten
+from eqsat.search import Plan
 
 FIXPOINT = "fixpoint"
 LEVEL = 1e-7  # a smaller change of cost is none

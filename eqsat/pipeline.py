@@ -3,54 +3,25 @@
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from eqsat.cost import CostModel, Sizes
 from eqsat.cost.model import Written
 from eqsat.engine.build import build
-from eqsat.engine.choose import Choice, as_read, choose, input_cost
+from eqsat.engine.choose import Choice, as_read, input_cost
 from eqsat.engine.egraph import Union
 from eqsat.engine.history import History
 from eqsat.engine.lower import Lowered, lower
 from eqsat.engine.offers import Market
-from eqsat.engine.saturate import SATURATED, TIME_LIMIT, Budget, Round, Setting, saturate
-from eqsat.extract import Extractor, greedy
 from eqsat.files import in_temporary_space
 from eqsat.graph import Graph, Names, Node
 from eqsat.graph.constants import Blob, Derived
-from eqsat.ops import Facts, Identity, Term
+from eqsat.ops import Facts, Identity
 from eqsat.ops.analysis import begin
-from eqsat.ops.format import Format
 from eqsat.ops.op import Unfaithful
-from eqsat.rules import Rule, Stage
+from eqsat.search import Plan, Search, saturation
 
-WORTH_ANOTHER_PASS = 0.9  # of the cost before the pass
-FEW = 32  # offers; a larger graph that has outgrown its budget is first cut down greedily
-WHOLE_RECORD = 400  # e-nodes; up to here the last extraction also sees what earlier stages set aside
 INLINE_IF = "inline-known-branch"
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Everything that decides the result."""
-
-    rules: Sequence[Rule]
-    cost: CostModel
-    sizes: Sizes
-    extractor: Extractor
-    target: Format
-    budget: Budget = field(default_factory=Budget)
-    deadline: float | None = None  # by time.monotonic
-    protected: Collection[str] = ()
-    banned: frozenset[Hashable] = frozenset()
-    max_constant: int | None = None  # bytes in a constant that the input does not have
-    observe: Callable[[Round], None] = lambda round: None
-
-    @property
-    def seconds_left(self) -> float | None:
-        return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
 
 
 @dataclass
@@ -90,55 +61,7 @@ class Outcome:
 
     def unions(self) -> list[Union]:
         """Those of the log on which the result rests."""
-        find = self.lowered.egraph.find
-        chosen = {find(offer.enode): offer.enode for offer in self.choice.offers}
-        used = (*self.lowered.roots, *(operand for offer in self.choice.offers for operand in offer.operands))
-        return History(self.lowered.egraph).needed((node, chosen[find(node)]) for node in used)
-
-
-Search = Callable[[Market, Choice | None, Plan], tuple[Choice, str]]
-
-
-def saturation(market: Market, start: Choice | None, plan: Plan) -> tuple[Choice, str]:
-    """Saturates stage by stage, each from the best graph of the one before. Returns the last, and why it stopped."""
-    *early, last = [stage for stage in Stage if any(stage in rule.stage for rule in plan.rules)] or [Stage.SIMPLIFY]
-    stops = []
-    for stage in early:
-        if start is None:  # another format may need all the rules before it can write anything
-            stops.append(_saturate(market, plan, stage, market.needs))
-        else:
-            start, stop = _passes(market, start, plan, stage, False)
-            stops.append(stop)
-    choice, stop = _passes(market, start, plan, last, True)
-    return choice, next((cause for cause in (stop, *stops) if cause != SATURATED), SATURATED)
-
-
-def _passes(market: Market, start: Choice | None, plan: Plan, stage: Stage, is_last: bool) -> tuple[Choice, str]:
-    """One stage. Where the budget cuts it short and it has paid well, it goes on from its result."""
-    egraph = market.lowered.egraph
-    extractor = greedy if stage is Stage.SIMPLIFY and not is_last else plan.extractor
-    while True:
-        if start and not start.is_input:
-            egraph.focus(node for offer in start.offers for node in offer.parts)
-        # Other ways to compute a shape that there is a way for only widen the problem. They are left to the end.
-        stop = _saturate(market, plan, stage, market.needs if is_last else market.lacks())
-        if is_last and len(egraph.nodes) <= WHOLE_RECORD:
-            egraph.focus(range(len(egraph.nodes)))
-        if stop in (SATURATED, TIME_LIMIT):
-            return choose(market, start, extractor, plan.seconds_left), stop
-        enough = WORTH_ANOTHER_PASS * start.cost if start else math.inf
-        if start and len(start.offers) > FEW:
-            start = choose(market, start, greedy, plan.seconds_left)
-            if start.cost < enough:
-                continue
-        start = choose(market, start, extractor, plan.seconds_left)
-        if not start.cost < enough:
-            return start, stop
-
-
-def _saturate(market: Market, plan: Plan, stage: Stage, needs: Callable[[int], Iterable[Term]]) -> str:
-    rules = [rule for rule in plan.rules if stage in rule.stage or Stage.SIMPLIFY in rule.stage]
-    return saturate(market.lowered.egraph, rules, Setting(plan.budget, plan.deadline, plan.banned, needs, plan.observe))
+        return History(self.lowered.egraph).needed(self.choice.claims(self.lowered))
 
 
 def optimized(graph: Graph, plan: Plan, search: Search = saturation) -> Outcome:

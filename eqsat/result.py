@@ -13,10 +13,11 @@ from eqsat.engine.saturate import TIME_LIMIT
 from eqsat.files import PathLike
 from eqsat.graph import Graph
 from eqsat.ops.format import Feeds
-from eqsat.pipeline import INLINE_IF, Outcome, Plan
+from eqsat.pipeline import INLINE_IF, Outcome
 from eqsat.report import Report, VerificationError
 from eqsat.rounds import Rounds
 from eqsat.rules import Rule
+from eqsat.search import Plan
 from eqsat.verify import Verification, verify
 from eqsat.verify.blame import blame
 

@@ -28,10 +28,11 @@ from eqsat.formats import retarget
 from eqsat.graph import Names
 from eqsat.ops.op import Unfaithful
 from eqsat.options import Rules, extractor_named, selected_rules, usable
-from eqsat.pipeline import Outcome, Plan, settle
+from eqsat.pipeline import Outcome, settle
 from eqsat.result import Result, checked, result_of
 from eqsat.rounds import Rounds
 from eqsat.rules import Rule, RuleSet
+from eqsat.search import Plan
 from eqsat.sketch import as_graph
 from eqsat.table import Table
 from eqsat.verify.feeds import read_feeds

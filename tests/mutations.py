@@ -204,11 +204,9 @@ def trial(seed, folder):
             warnings.simplefilter("error", RuntimeWarning)
             use(kind, folder, folder / name, rng)
     except eqsat.EqsatError as error:
-        if (
-            str(error).startswith(str(folder))
-            and str(error).isprintable()
-            and type(error) is not eqsat.VerificationError
-        ):
+        # ONNX Runtime refuses some empty tensors that another format's kernels take, and the check then says so.
+        is_wrong = type(error) is eqsat.VerificationError and (kind == "onnx" or "run in onnxruntime" not in str(error))
+        if str(error).startswith(str(folder)) and str(error).isprintable() and not is_wrong:
             return kind, "refused", ""
         return kind, "failed", f"{type(error).__name__}: {str(error)[:400]!r}"
     except Exception:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from eqsat.engine.lower import Lowered
 from eqsat.engine.offers import Market, Offer
 from eqsat.errors import EqsatError, printable
 from eqsat.extract import Extractor, Problem, UnusableRoot
@@ -33,6 +34,13 @@ class Choice:
     @property
     def constants(self) -> list[Constant]:
         return [offer.stores for offer in self.offers if offer.stores]
+
+    def claims(self, lowered: Lowered) -> list[tuple[int, int]]:
+        """Each node that is asked for, with the equal one that is chosen for it."""
+        find = lowered.egraph.find
+        chosen = {find(offer.enode): offer.enode for offer in self.offers}
+        asked = (*lowered.roots, *(operand for offer in self.offers for operand in offer.operands))
+        return [(node, chosen[find(node)]) for node in asked]
 
 
 def as_read(market: Market) -> Choice | None:
@@ -81,7 +89,7 @@ def available(market: Market, start: Choice | None) -> list[Offer]:
     egraph = market.lowered.egraph
     classes = set(map(egraph.find, egraph.live))
     originals = [offer for offer in market.originals if egraph.find(offer.enode) in classes]
-    if start and not start.is_input:
+    if not (start and start.is_input):
         # Each layer as read takes shapes off its own values, which would tie the whole network into one cycle.
         originals = [offer for offer in originals if egraph.find(offer.enode) not in egraph.settled]
     # A node as read can come back with the small constants that it had.
@@ -122,6 +130,11 @@ def choose(market: Market, start: Choice | None, extractor: Extractor, time_limi
         if start is None or not (banned := _excess(market, choice, start, offers)):
             return choice
         offers = [offer for offer in offers if offer.stores not in banned]
+
+
+def improves(market: Market, choice: Choice, start: Choice) -> bool:
+    """Whether a choice that was made without regard to `start` keeps the promises."""
+    return choice.cost <= start.cost and not _excess(market, choice, start, choice.offers)
 
 
 def _excess(market: Market, choice: Choice, start: Choice, offers: Sequence[Offer]) -> set[Constant]:

@@ -7,7 +7,7 @@ A node's number also stands for its class, and its operands are always older tha
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat.graph import Dim, Mismatch, Sym
@@ -47,6 +47,7 @@ class Union(NamedTuple):
     rule: Rule | None
     matches: tuple[Match, ...]
     round: int
+    made: Sequence[int] = ()  # the nodes of all that the rule gave for these matches
 
 
 class EGraph:
@@ -98,6 +99,9 @@ class EGraph:
         if op.commutes and classes[0] > classes[1]:
             classes.reverse()
         return op, attrs[:1] if op is Opaque else attrs, tuple(classes)
+
+    def are_congruent(self, a: int, b: int) -> bool:
+        return self._key(*self.nodes[a]) == self._key(*self.nodes[b])
 
     def lookup(self, op: Op, attrs: Attrs, operands: Iterable[int]) -> int | None:
         return self._known.get(self._key(op, attrs, operands))
@@ -158,7 +162,9 @@ class EGraph:
         )
         return value
 
-    def union(self, old: int, new: int, rule: Rule | None = None, matches: tuple[Match, ...] = ()) -> bool:
+    def union(
+        self, old: int, new: int, rule: Rule | None = None, matches: tuple[Match, ...] = (), made: Sequence[int] = ()
+    ) -> bool:
         """Records that two nodes are equal, and spreads what that shows. Returns whether it was news."""
         a, b = sorted((self.find(old), self.find(new)))
         if a == b:
@@ -166,7 +172,7 @@ class EGraph:
         # Rounding, or the sign of a zero, can make two different constants look equal. Their users can tell.
         if rule and isinstance(self.stored(a), Literal) and isinstance(self.stored(b), Literal):
             return False
-        self.log.append(Union(old, new, rule, matches, self.round))
+        self.log.append(Union(old, new, rule, matches, self.round, made))
         self._leader[b] = a
         if b in self.brittle:
             self.brittle.add(a)

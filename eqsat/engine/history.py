@@ -33,7 +33,8 @@ class History(Proofs):
         yield from super().premises(union)
         nodes = self.egraph.nodes
         matched = [n for m in union.matches for code in m.codes for n in (code >> 1, *nodes[code >> 1].operands)]
-        layer = {union.new} if matched else set()
+        layer = {union.new, *union.made} if matched else set()
+        matched += union.made
         for _ in range(MAX_RESULT_DEPTH):
             parts, layer = {operand for node in layer for operand in nodes[node].operands} - {*matched}, set()
             for part in sorted(parts):

@@ -9,6 +9,15 @@ from eqsat.ops import Trait
 Pair = tuple[int, int]
 
 
+def joins(egraph: EGraph, match: Match) -> Iterator[Pair]:
+    """The pairs of nodes that stand at one place of the pattern."""
+    first: dict[int, int] = {}
+    for site, code in zip(match.pattern.sites, match.codes):
+        operands = egraph.nodes[code >> 1].operands
+        for place, node in ((site.place, code >> 1), *zip(site.operands, operands[::-1] if code & 1 else operands)):
+            yield first.setdefault(place, node), node
+
+
 class Proofs:
     def __init__(self, egraph: EGraph) -> None:
         self.egraph = egraph
@@ -31,19 +40,12 @@ class Proofs:
     def premises(self, union: Union) -> Iterator[Pair]:
         """The pairs of nodes that had to be equal for this union to be made."""
         for match in union.matches:
-            yield from self._joins(match)
+            yield from joins(self.egraph, match)
         if union.rule is None:
             old, new = self.egraph.nodes[union.old], self.egraph.nodes[union.new]
             find = self.egraph.find
             swapped = Trait.COMMUTATIVE in old.op.traits and find(old.operands[0]) != find(new.operands[0])
             yield from zip(old.operands, new.operands[::-1] if swapped else new.operands)
-
-    def _joins(self, match: Match) -> Iterator[Pair]:
-        first: dict[int, int] = {}
-        for site, code in zip(match.pattern.sites, match.codes):
-            operands = self.egraph.nodes[code >> 1].operands
-            for place, node in ((site.place, code >> 1), *zip(site.operands, operands[::-1] if code & 1 else operands)):
-                yield first.setdefault(place, node), node
 
     def needed(self, pairs: Iterable[Pair]) -> list[Union]:
         """Every union that shows these pairs equal, with those that it rests on in turn."""

@@ -95,6 +95,12 @@ def bindings_of(egraph: EGraph, match: Match) -> dict[str, Any] | None:
     return bindings
 
 
+def shared_values(egraph: EGraph, rule: Rule, bindings: Bindings) -> tuple[Any, ...]:
+    """Matches that agree on these are siblings."""
+    values = [bindings[name] for name in rule.shared]
+    return tuple([egraph.find(egraph.add(value)) if isinstance(value, Term) else value for value in values])
+
+
 def together(rule: Rule, members: Sequence[Bindings]) -> dict[str, Any]:
     """The bindings of several matches as one: each variable that they do not share is a tuple."""
     once = (*rule.shared, "holder")
@@ -198,8 +204,7 @@ class _Saturation:
         return not site.operands and (site.selector.kind is None or self.egraph.stored(root) is not None)
 
     def join_group(self, rule: Rule, match: Match, bindings: Bindings) -> tuple[Any, ...]:
-        shared = (bindings[name] for name in rule.shared)
-        key = (rule, *(self.egraph.find(self.egraph.add(v)) if isinstance(v, Term) else v for v in shared))
+        key = (rule, *shared_values(self.egraph, rule, bindings))
         self.groups[key].setdefault(self.egraph.find(match.codes[0] >> 1), match)
         return key
 
@@ -211,22 +216,28 @@ class _Saturation:
             self.fire(rule, matches, together(rule, members))
 
     def fire(self, rule: Rule, matches: tuple[Match, ...], bindings: Bindings) -> None:
-        egraph = self.egraph
+        egraph, made = self.egraph, list[int]()
         for left, right in equalities_of(egraph, rule, bindings, self.setting.banned):
-            parts: list[int] = []
-            old, new = egraph.add(left), egraph.add(right, parts)
+            old, new = added(egraph, left, right, made)
             classes = egraph.find(old), egraph.find(new)
-            if classes[0] in egraph.brittle:
-                egraph.brittle.update(map(egraph.find, parts))
-            if rule.shared:
-                self.merged.update((rule, part) for part in parts if egraph.nodes[part].op is Const)
-            if egraph.union(old, new, rule, matches):
+            if egraph.union(old, new, rule, matches, made):
                 self.matcher.union(*classes)
                 self.round.unions[rule.name] += 1
             # A node that is its own operand, as x * 1 now is, can never be chosen and would match for ever.
             if egraph.find(old) in map(egraph.find, egraph.nodes[old].operands):
                 self.retired.update((2 * old, 2 * old + 1))
                 self.matcher.retire(old)
+        if rule.shared:
+            self.merged.update((rule, node) for node in made if egraph.nodes[node].op is Const)
+
+
+def added(egraph: EGraph, left: Term, right: Term, made: list[int]) -> tuple[int, int]:
+    """The nodes of an equality's two sides. `made` collects all that they are made of."""
+    old, start = egraph.add(left, made), len(made)
+    new = egraph.add(right, made)
+    if egraph.find(old) in egraph.brittle:
+        egraph.brittle.update(map(egraph.find, made[start:]))
+    return old, new
 
 
 def equalities_of(egraph: EGraph, rule: Rule, bindings: Bindings, banned: Collection[Hashable]) -> list[Equality]:

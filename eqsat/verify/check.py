@@ -61,6 +61,8 @@ def verify(
     except TimeoutError as error:
         return Verification("not verified", f"in the result, {error}", runtime)
     except Exception as error:  # runtimes raise classes of their own
+        if isinstance(error, MemoryError) or "bad_alloc" in str(error):
+            return Verification("not verified", "memory ran out while the result ran", runtime)
         return Verification("failed", f"the result does not run in {runtime}: {brief(error)}", runtime)
     if not repeatable:
         reason = "the original gives another answer each time it runs"

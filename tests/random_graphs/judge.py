@@ -57,10 +57,19 @@ def traces(model, all_feeds):
             runs.append((feeds, run(feeds)))
         except Exception:
             continue
+    runs = [(feeds, values) for feeds, values in runs if _concatenations_fit(model, feeds | values)]
     for output in model.graph.output if runs else ():
         value = runs[0][1][output.name]
         output.CopyFrom(declared(output.name, value.dtype, [None] * value.ndim))
     return runs
+
+
+def _concatenations_fit(model, values):
+    """Against the standard, ONNX Runtime lets an empty operand have any shape."""
+    shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
+    shapes.update((name, value.shape) for name, value in values.items())
+    joins = (node for node in model.graph.node if node.op_type == "Concat")
+    return all(len({tuple(np.delete(shapes[name], n.attribute[0].i)) for name in n.input}) == 1 for n in joins)
 
 
 def false_fact(model, runs):

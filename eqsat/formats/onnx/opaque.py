@@ -204,8 +204,8 @@ def _folded(format: Onnx, node: Node, operands: Operands, result: Facts) -> Arra
     arrays = {name: value.array() for name, value in zip(filter(None, node.inputs), values)}
     if node.op == "Resize":
         return resized(node, arrays, concrete(result.dims)) if format.opset >= 11 else None
-    if node.op in ("ArgMax", "ArgMin") and values[0].summary.nan:
-        return None
+    if (node.op in ("ArgMax", "ArgMin") and values[0].summary.nan) or (node.op == "NonZero" and not values[0].shape):
+        return None  # here the reference and the runtimes differ
     if node.op == "Einsum" and given > MAX_FOLD_GROWTH:
         return None
     from onnx.reference import ReferenceEvaluator

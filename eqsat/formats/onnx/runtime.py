@@ -31,7 +31,8 @@ def session(graph: Graph, *, fused: bool = False, threads: int = 0, blocked: boo
         options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
     with scratch_folder() as folder:
         graph.format.save(graph, folder / "model.onnx")
-        return ort.InferenceSession(folder / "model.onnx", options, providers=["CPUExecutionProvider"])
+        # Its fallback would print to the standard output, and try the same provider again.
+        return ort.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
 def timed(graph: Graph) -> Runner:
