@@ -53,6 +53,11 @@ def test_the_interface_and_untouched_nodes_stay():
     assert after == before
 
 
+def test_inner_values_are_typed_without_the_names_of_their_sizes():
+    notes = eqsat.optimize(layers(), verify=False).model.graph.value_info
+    assert {helper.printable_type(note.type) for note in notes} == {"FLOAT, ?x80"}
+
+
 def test_initializers_of_an_old_file_are_inputs_and_yet_constants():
     text = "(float[2] x, float[2] a, float[2] b) => (float[2] y) { c = Add(a, b) y = Mul(x, c) }"
     before = model(text, opset=7, ir_version=3, a=normal(2), b=normal(2, seed=1))

@@ -65,6 +65,13 @@ def test_two_sizes_are_tried():
     assert (check.status, check.runs, check.runtime) == ("verified", 2, "onnxruntime")
 
 
+def test_a_mask_as_long_as_the_cache_and_the_new_tokens():
+    text = """(float[b,new] x, float[b,all] mask, float[b,old] cache) => (float[b,?] y) {
+        both = Concat<axis=1>(cache, x) y = Mul(both, mask) }"""
+    check = eqsat.optimize(model(text)).report.verification
+    assert (check.status, check.runs) == ("verified", 2)
+
+
 def test_the_reference_evaluator_stands_in(monkeypatch):
     monkeypatch.setattr(runtime, "has_onnxruntime", lambda: False)
     check = eqsat.optimize(tiny_bert(layers=1)).report.verification

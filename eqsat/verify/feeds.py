@@ -4,6 +4,7 @@ import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from eqsat.cost.estimates import PRODUCTS
 from eqsat.errors import EqsatError, brief, printable
 from eqsat.files import PathLike, failure, open_input
 from eqsat.graph import Array, Graph, Sym, TensorType, dims
-from eqsat.graph.types import BOOL, INTEGERS, UNKNOWN
+from eqsat.graph.types import BOOL, FLOATS, INTEGERS, UNKNOWN
 from eqsat.ops import BatchNorm, Cast, Gather, Log, Sqrt, Term, Trait
 from eqsat.ops.analysis import Analysis, analyse
 from eqsat.ops.format import Feeds
@@ -21,9 +22,9 @@ from eqsat.ops.op import Ref
 from eqsat.rules.patterns import subterms
 
 MAX_ELEMENTS = 1 << 28
-USUAL = (224, 28, 227, 299, 16000)  # sizes of images and sounds that networks are built for
+IMAGES, SOUND = (224, 28, 227, 299), 16000  # sizes that networks are built for
 # Tried in turn: the size of a leading axis, that of the others, and how far each name is from the one before.
-SIZES = ((2, 7, 1), (3, 20, 1), (1, 32, 0), (2, 64, 0), *((1, n, 0) for n in USUAL), (4, 4, 0), (2, 2, 0), (1, 1, 0))
+SIZES = ((2, 7, 1), (3, 20, 1), (1, 32, 0), (2, 64, 0), *((1, n, 0) for n in IMAGES), (4, 4, 0), (2, 2, 0), (1, 1, 0))
 
 
 class Role(NamedTuple):
@@ -72,14 +73,8 @@ def generated(graph: Graph) -> Iterator[Feeds]:
     """Seeded inputs at one size after another, for a caller to take those that the graph accepts."""
     analysis = analyse(graph)
     roles, misfits = _roles(graph, analysis), len(analysis.mismatches)
-    for seed, (leading, usual, step) in enumerate(SIZES):
+    for seed, sizes in enumerate(_candidates(graph)):
         rng = np.random.default_rng(seed)
-        sizes: dict[str, int] = {}
-        for type in graph.inputs.values():
-            for axis, dim in enumerate(type.shape or ()):
-                if isinstance(dim, Sym) and dim.atom:
-                    is_leading = axis == 0 and len(type.shape or ()) > 1
-                    sizes.setdefault(dim.atom.name, leading if is_leading else usual + step * len(sizes))
         inputs = {name: type for name, type in graph.inputs.items() if name not in graph.defaults}
         if seed and graph.missing and _misfits(graph, sizes) > misfits:
             continue  # drawing a network's missing weights takes long
@@ -88,6 +83,24 @@ def generated(graph: Graph) -> Iterator[Feeds]:
         except NoFeeds:
             if not seed:
                 raise
+
+
+def _candidates(graph: Graph) -> Iterator[dict[str, int]]:
+    """Sizes for the dynamic dimensions. One may be the sum of two others, as a mask's is beside a decoder's cache."""
+    leads: dict[str, bool] = {}
+    for type in graph.inputs.values():
+        for axis, dim in enumerate(type.shape or ()):
+            if isinstance(dim, Sym) and dim.atom:
+                leads.setdefault(dim.atom.name, axis == 0 and len(type.shape or ()) > 1)
+    lengths = [name for name, leading in leads.items() if not leading]
+    for leading, usual, step in SIZES:
+        yield (sizes := {name: leading if leads[name] else usual + step * i for i, name in enumerate(leads)})
+        for total in lengths if step and len(lengths) <= 4 else ():
+            pairs = combinations([name for name in lengths if name != total], 2)
+            yield from (sizes | {total: sizes[a] + sizes[b]} for a, b in pairs)
+    # Attention over as many tokens would take all the memory.
+    if len(lengths) == 1 and any(t.dtype in FLOATS and len(t.shape or ()) <= 2 for t in graph.inputs.values()):
+        yield {name: 1 if leading else SOUND for name, leading in leads.items()}
 
 
 def _misfits(graph: Graph, sizes: Mapping[str, int]) -> int:

@@ -50,13 +50,13 @@ def declared_type(value: onnx.ValueInfoProto, trusted: bool = True) -> TensorTyp
     return TensorType(dtype_of(tensor.elem_type), shape)
 
 
-def value_info(name: str, type: TensorType) -> onnx.ValueInfoProto:
+def value_info(name: str, type: TensorType, named: bool = True) -> onnx.ValueInfoProto:
     """A size that is neither a number nor one of the user's names is left blank."""
 
     def size(dim: Dim) -> int | str | None:
         if not isinstance(dim, Sym):
             return dim
-        return dim.atom.name if dim.atom and dim.atom.name and not dim.atom.name.startswith("?") else None
+        return dim.atom.name if named and dim.atom and dim.atom.name and not dim.atom.name.startswith("?") else None
 
     if type.dtype == UNKNOWN:
         return onnx.ValueInfoProto(name=name)

@@ -170,7 +170,10 @@ class _Writer:
         )
         room = 16_000 + sum(value.nbytes for value in graph.constants.values()) // 200
         if is_main and sum(len(name) + 60 for name in known) < room:
-            proto.value_info.extend(value_info(n, type) for n, type in known.items() if type.dtype != UNKNOWN)
+            # Dynamic sizes are left blank. Given their names, ONNX Runtime fuses each residual sum with the
+            # normalization after it, into a CPU kernel that made whole encoders 5 to 13% slower.
+            typed = ((name, type) for name, type in known.items() if type.dtype != UNKNOWN)
+            proto.value_info.extend(value_info(name, type, named=False) for name, type in typed)
         present = {*graph.inputs, *graph.constants, *outputs, *names}
         kept = [note for note in proto.quantization_annotation if note.tensor_name in present]
         proto.ClearField("quantization_annotation")

@@ -1,0 +1,179 @@
+"""Valid models on which a plausible rewrite, or ONNX's own inference, goes wrong."""
+
+import numpy as np
+import onnx.parser
+import pytest
+from support import model, normal, operators, outputs
+
+import eqsat
+
+ROUNDER, LAST = np.float32(1.5 * 2**23), 2**63 - 1
+SQUARE = "(float[64,64] x, float[64] a) => (float[64,64] y)"
+TWICE = "(float[1,2] x) => (float[1,2] y) { a = MatMul(x, w) y = MatMul(a, w) }"
+ROUNDED = "a = Add(v, big) y = Sub(a, big)"
+TAKEN = """If(c) <then_branch = t () => (float[3] p) { [n] p = Cos(a) },
+    else_branch = e () => (float[3] q) { q = Neg(x) }>"""
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def halves(*values):
+    return np.array(values, np.float16)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def calling(function, imports='"" : 18', own='"" : 18,'):
+    text = f"""<ir_version: 10, opset_import: [{own} "my" : 1]> g (float[3] x) => (float[3] y) {{ y = my.f(x) }}
+        <domain: "my", opset_import: [{imports}]> f {function}"""
+    return onnx.parser.parse_model(text), {"x": floats(-1, -2, 3)}
+
+
+TRAPS = {
+    "a function's default": calling("<k: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @k>(a) }"),
+    "a function's own domain": calling("(a) => (b) { b = ai.onnx.ml.Binarizer(a) }", '"ai.onnx.ml" : 1'),
+    "the standard domain only in a function": calling("(a) => (b) { b = Sin(a) }", own=""),
+    "a node's name again in a branch": (
+        model(f"(float[3] x) => (float[3] y) <bool c = {{1}}> {{ [n] a = Sin(x) y = {TAKEN} }}"),
+        {"x": normal(3)},
+    ),
+    "a size scaled in float32": (
+        model("(float[1,1,10,10] x) => (int64[4] y) { r = Resize(x, , s) y = Shape(r) }", s=floats(1, 1, 0.7, 0.9)),
+        {"x": normal(1, 1, 10, 10)},
+    ),
+    "a broadcast in Einsum": (
+        model('(float[n,3] a, float[m,3] b) => (int64[2] y) { r = Einsum<equation="ij,ij->ij">(a, b) y = Shape(r) }'),
+        {"a": normal(1, 3), "b": normal(2, 3)},
+    ),
+    "a tiny addend beside a broadcast": (
+        model(SQUARE + " { s = Add(x, a) t = Add(s, e) y = Log(t) }", e=floats(1e-12)),
+        {"x": -np.ones((64, 64), "f"), "a": np.ones(64, "f")},
+    ),
+    "a huge factor beside a broadcast": (
+        model(SQUARE + " { s = Mul(x, a) y = Mul(s, c) }", c=floats(-3.4e38)),
+        {"x": np.zeros((64, 64), "f"), "a": np.full(64, 2, "f")},
+    ),
+    "factors whose sum overflows": (
+        model(
+            "(float[2] x) => (float[2] y) { a = Mul(x, c) b = Mul(x, d) y = Add(a, b) }", c=floats(3e38), d=floats(2e38)
+        ),
+        {"x": floats(0, 1e-10)},
+    ),
+    "weights whose product overflows": (
+        model(TWICE, w=floats([1e25, 2e25], [3e25, 1e25])),
+        {"x": floats([1e-30, 2e-30])},
+    ),
+    "weights whose product vanishes": (
+        model(TWICE, w=floats([1e-25, 2e-25], [3e-25, 1e-25])),
+        {"x": floats([1e30, 2e30])},
+    ),
+    "rounding after a normalization": (
+        model(
+            f"(float[2,4] x) => (float[2,4] y) {{ v = LayerNormalization(x, w, b) {ROUNDED} }}",
+            w=normal(4) * 5,
+            b=normal(4),
+            big=ROUNDER,
+        ),
+        {"x": normal(2, 4)},
+    ),
+    "rounding after a bias": (
+        model(
+            f"(float[2,3,4] x) => (float[2,3,4] y) {{ p = MatMul(x, w) v = Add(p, b) {ROUNDED} }}",
+            w=normal(4, 4),
+            b=floats(0.4, 0.4, -0.4, 0.3),
+            big=ROUNDER,
+        ),
+        {"x": normal(2, 3, 4)},
+    ),
+    "one float16 column that vanishes": (
+        model(
+            "(float16[1,2] x) => (float16[1,2] y) { p = MatMul(x, w) y = Mul(p, c) }",
+            w=halves([1, 1e-4], [1, 1e-4]),
+            c=halves(1, 2e-4),
+        ),
+        {"x": halves([2e4, 2e4])},
+    ),
+    "equal sequences before Identity takes them": (
+        model(
+            "(float[3] x) => (seq(float[3]) a, seq(float[3]) b) { a = SequenceConstruct(x) b = SequenceConstruct(x) }",
+            13,
+        ),
+        {"x": normal(3)},
+    ),
+    "four-bit integers that are moved": (
+        model(
+            "(float[1,4] x) => (float[4,1] y) { q = QuantizeLinear<output_dtype=22>(x, s)"
+            " t = Transpose(q) y = DequantizeLinear(t, s) }",
+            21,
+            10,
+            s=np.float32(0.5),
+        ),
+        {"x": normal(1, 4)},
+    ),
+    "Max before it could broadcast": (
+        model("(float16[20,30] x) => (float16[20,30] y) { y = Max(x, c) }", 7, c=np.full((20, 30), 0.5, "e")),
+        {"x": normal(20, 30).astype("e")},
+    ),
+    "a pool of nothing but pads": (
+        model(
+            "(float[1,2,n] x) => (float[1,2,m] y) { p = Pad(x, pads) y = AveragePool<kernel_shape=[3]>(p) }",
+            pads=ints(0, 0, 2, 0, 0, 2),
+        ),
+        {"x": normal(1, 2, 0)},
+    ),
+    "the largest step": (
+        model(
+            "(float[n] x) => (float[m] y) { a = Slice(x, z, e, z, e) y = Slice(a, z, e, z, t) }",
+            z=ints(0),
+            e=ints(LAST),
+            t=ints(2),
+        ),
+        {"x": normal(5)},
+    ),
+    "the lowest start": (
+        model("(float[n] x) => (int64[1] y) { a = Slice(x, s, e) y = Shape(a) }", s=ints(-LAST - 1), e=ints(LAST)),
+        {"x": normal(4)},
+    ),
+    "a size that wraps in int32": (
+        model(
+            "(float[n] x) => (int64[1] y) { s = Shape(x) c = Cast<to=6>(s) m = Mul(c, k) y = Cast<to=7>(m) }",
+            k=np.int32([1103515245]),
+        ),
+        {"x": normal(5)},
+    ),
+    "ArgMax of NaN": (model("() => (int64[1] y) { y = ArgMax(d) }", d=floats(1, np.nan, 3)), {}),
+    "NonZero of a scalar": (model("() => (int64[?,?] y) { y = NonZero(d) }", d=np.int64(0)), {}),
+    "an infinite default": (
+        model("(float[2] m) => (float[2] y) { y = Mul(m, z) }", m=floats(0, -np.inf), z=floats(0)),
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_the_result_is_the_same(name):
+    before, feeds = TRAPS[name]
+    after = eqsat.optimize(before, verify=False).model
+    for wanted, got in zip(outputs(before, **feeds), outputs(after, **feeds), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=2e-3, strict=True)
+
+
+@pytest.mark.parametrize("copy", ["Trilu(w)", "Slice(w, one, end, one)"])
+def test_most_of_a_weight_is_not_stored_twice(copy):
+    text = f"(float[1,100] x) => (float[1,?] y, float[1,100] z) {{ a = {copy} y = MatMul(x, a) z = MatMul(x, w) }}"
+    before = model(text, w=normal(100, 100), one=ints(1), end=ints(LAST))
+    assert eqsat.optimize(before).model.ByteSize() < 1.1 * before.ByteSize()
+
+
+def test_a_small_quantized_weight_stays_quantized():
+    text = "(float[1,36] x) => (float[1,36] y) { c = Cast<to=1>(w) y = MatMul(x, c) }"
+    assert operators(eqsat.optimize(model(text, w=(normal(36, 36) * 9).astype(np.int8))))["Cast"] == 1
+
+
+def test_the_mask_of_an_old_dropout_is_not_carried_to_a_new_opset():
+    with pytest.raises(eqsat.EqsatError, match="Dropout"):
+        eqsat.optimize(model("(float[3] x) => (float[3] y, bool[3] m) { y, m = Dropout(x) }", 11), opset=13)
