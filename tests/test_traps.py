@@ -145,6 +145,10 @@ TRAPS = {
         ),
         {"x": normal(5)},
     ),
+    "float16 constants that overflow on the way": (
+        model("() => (float16[1] y) { s = Mul(c, c) y = Sqrt(s) }", c=halves(1000)),
+        {},
+    ),
     "ArgMax of NaN": (model("() => (int64[1] y) { y = ArgMax(d) }", d=floats(1, np.nan, 3)), {}),
     "NonZero of a scalar": (model("() => (int64[?,?] y) { y = NonZero(d) }", d=np.int64(0)), {}),
     "an infinite default": (

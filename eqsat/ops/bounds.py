@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsat.graph.types import BOOL, FLOATS, INTEGERS, DType
+from eqsat.graph.types import BOOL, FLOAT16, FLOATS, INTEGERS, DType
 
 INF = math.inf
 
@@ -52,7 +52,10 @@ def fit(exact: Bounds, dtype: DType) -> Bounds:
         if exact.low == -INF and exact.high == INF:
             return exact
         with np.errstate(over="ignore"):
-            return Bounds(float(dtype.type(exact.low)), float(dtype.type(exact.high)), exact.nan)
+            low, high = float(dtype.type(exact.low)), float(dtype.type(exact.high))
+        if dtype == FLOAT16:  # a runtime may go on in float32, where nothing has overflowed
+            low, high = exact.low if low == INF else low, exact.high if high == -INF else high
+        return Bounds(low, high, exact.nan)
     whole = widest(dtype)
     if whole is ANYTHING or exact.nan or not whole.low <= exact.low <= exact.high <= whole.high:
         return whole

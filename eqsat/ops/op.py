@@ -14,7 +14,7 @@ import numpy as np
 from eqsat.graph import dims
 from eqsat.graph.constants import SMALL, Constant, Derived, Literal, constant, derived, literal
 from eqsat.graph.dims import Dim, Shape, Sym
-from eqsat.graph.types import BOOL, INT32, INT64, NUMBERS, UNKNOWN, Array, DType, Mismatch, TensorType, aligned
+from eqsat.graph.types import BOOL, FLOAT16, INT32, INT64, NUMBERS, UNKNOWN, Array, DType, Mismatch, TensorType, aligned
 from eqsat.ops import bounds as intervals
 from eqsat.ops.bounds import ANYTHING, Bounds
 
@@ -338,6 +338,14 @@ def fold(op: Op, attrs: Attrs, operands: Sequence[Facts], result: Facts, checked
         except (IndexError, ZeroDivisionError, ValueError) as error:
             raise Unfaithful(key) from error
         if checked and not _survived_rounding(op, arrays, array):
+            raise Unfaithful(key)
+        # A runtime may go on in float32, where a float16 result has not overflowed.
+        if (
+            array.dtype == FLOAT16
+            and op.name != "Cast"
+            and np.isinf(array).any()
+            and not any(np.isinf(a).any() for a in arrays)
+        ):
             raise Unfaithful(key)
         return array
 

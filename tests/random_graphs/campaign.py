@@ -72,7 +72,12 @@ def examined(model, feeds, options):
     if not problem and (complaint := checker_complaint(optimized)) and not checker_complaint(model):
         problem = f"rejected by the checker: {complaint}"
     rules = tuple(result.report.rules)
-    if problem := problem or difference(model, optimized, runs, options["exact"]):
+    problem = problem or difference(model, optimized, runs, options["exact"])
+    if problem and "NOT_IMPLEMENTED" in problem and options.get("opset"):
+        raised = eqsat.optimize(model, verify=False, rules=(), opset=options["opset"]).model
+        if not traces(raised, feeds):  # ONNX Runtime lacks one of the model's own operators at that opset
+            return examined(model, feeds, {**options, "opset": None})
+    if problem:
         return Finding("failed", rules, f"{problem[:1500]}\nrules: {rules}\n{text(optimized)}")
     return Finding("changed" if rules else "unchanged", rules)
 
