@@ -14,6 +14,8 @@ from eqsat.ops.interpreter import bind_sizes
 from .builder import declared, session
 
 NOISE_RUNS = 10
+# Inside these, values of order one may cancel, where the noise does not reach. The last bit of such a value is allowed.
+CANCELLING = ("Gelu", "LogSoftmax", "If", "Loop", "Scan")
 
 
 def copied(model):
@@ -127,6 +129,8 @@ def difference(model, result, runs, exact):
                 if not exact and any(value.dtype.kind == "f" and np.isnan(value).any() for value in values.values()):
                     continue
                 wrong = wrong & ~_within_noise(wanted, got, _noisy(model, values, feeds, name))
+                if wanted.dtype.kind == "f" and any(node.op_type in CANCELLING for node in nested(model.graph.node)):
+                    wrong = wrong & ~np.isclose(got, wanted, 0, 2 * np.finfo(wanted.dtype).eps)
             if np.any(wrong):
                 return f"wrong value: {name} is {wanted!r}, and becomes {got!r}, for {feeds}"
     return None
