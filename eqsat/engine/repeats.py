@@ -45,7 +45,7 @@ class Lesson(NamedTuple):
         makers = {node: (union.old, union.new) for union in reversed(log) for node in union.made if node > read}
         while True:
             unions = history.needed(pairs)
-            named = {node for pair in (*pairs, *unions) for node in pair[:2]}
+            named = {node for pair in (*pairs, *((u.old, u.new) for u in unions)) for node in pair}
             named.update(code >> 1 for union in unions for match in union.matches for code in match.codes)
             if not (more := [makers.pop(node) for node in sorted(named.intersection(makers))]):
                 needed = set(map(id, unions))
