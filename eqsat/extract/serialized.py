@@ -12,6 +12,8 @@ from eqsat.extract.clock import Clock
 from eqsat.extract.extractors import EXTRACTORS
 from eqsat.extract.problem import Problem, UnusableRoot
 
+SEARCH_SHARE = 0.96  # of the time limit; the last step of the search may run past its own
+
 
 @dataclass(frozen=True)
 class NamedProblem:
@@ -27,7 +29,9 @@ def extract_file(path: str | os.PathLike[str], time_limit: float | None, extract
     clock = Clock(time_limit)
     named = read(path)
     try:
-        solution = EXTRACTORS[extractor](named.problem, None if time_limit is None else clock.remaining())
+        solution = EXTRACTORS[extractor](
+            named.problem, None if time_limit is None else SEARCH_SHARE * clock.remaining()
+        )
     except UnusableRoot as error:
         raise _in_file(path, f"root class {named.class_ids[error.eclass]!r} has no acyclic choice") from None
     choices = {named.class_ids[eclass]: named.node_ids[node] for eclass, node in solution.choice.items()}
