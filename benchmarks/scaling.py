@@ -18,7 +18,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from eqsat.demo import tiny_bert
 
-DEFAULT = "chain:1000 chain:10000 wide:1000 wide:10000 blocks:10000 blocks:100000 sum:200 products:200 gigabytes:4 affine:1000"
+DEFAULT = """chain:1000 chain:10000 wide:1000 wide:10000 blocks:10000 blocks:100000
+sum:200 products:200 gigabytes:4 affine:1000"""
 
 
 def normal(name, *shape):
