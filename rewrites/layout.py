@@ -24,7 +24,7 @@ from eqsat.ops import (
     Where,
 )
 from eqsat.ops.layout import WHOLE
-from eqsat.rules import Head, any_of, each, rule, same_type, variables
+from eqsat.rules import ROUNDING, Head, any_of, each, rule, same_type, variables
 
 from .common import (
     EXPLORE,
@@ -239,10 +239,19 @@ RULES = [
         Transpose(reduce(x), p),
         lambda reduce, x, p: reduce.op(Transpose(x, p), tuple(sorted(map(p.index, reduce.attrs[0]))), True),
         when=lambda reduce: reduce.attrs[1],
+        tags=ROUNDING,
         stage=EXPLORE,
         says="reduce(Transpose(x, p)) over the moved axes",
     ),
-    rule("transpose-after-reduce", reduce(Transpose(x, p)), reduce_first, stage=EXPLORE, says="Transpose(reduce(x))"),
+    # Along another axis, a runtime sums in another order.
+    rule(
+        "transpose-after-reduce",
+        reduce(Transpose(x, p)),
+        reduce_first,
+        tags=ROUNDING,
+        stage=EXPLORE,
+        says="Transpose(reduce(x))",
+    ),
     rule(
         "transpose-before-concat",
         Transpose(Concat(each(x), axis), p),

@@ -76,6 +76,12 @@ def test_exact_uses_no_tagged_rule():
     assert report.verification.error < 1e-5
 
 
+def test_exact_keeps_the_order_of_a_sum():
+    text = "(float[300,4] x) => (float[4] y) { t = Transpose(x) y = ReduceMean<axes=[1], keepdims=0>(t) }"
+    assert "Transpose" not in operators(eqsat.optimize(model(text)))
+    assert eqsat.optimize(model(text), exact=True).report.verification.error == 0
+
+
 def test_conservative_keeps_the_spelling_of_attention():
     left = operators(eqsat.optimize(tiny_bert(layers=1), conservative=True))
     assert (left["MatMul"], left["Div"], left["Split"], left["Gemm"]) == (8, 2, 0, 0)
