@@ -6,7 +6,7 @@ from typing import Any
 from eqsat.checking.draws import SIZES
 from eqsat.graph import Dim, Graph
 from eqsat.graph.types import FLOAT32
-from eqsat.ops import Const, Facts, Input, Pick, Term, Trait
+from eqsat.ops import Const, Facts, Input, Pick, Term
 from eqsat.ops.analysis import analyse, substituted
 from eqsat.ops.op import Ref, ref
 from eqsat.rules import Head
@@ -57,7 +57,7 @@ def _placements(flat: Flat, done: int, places: Mapping[int, Term]) -> Iterator[M
     site = flat.sites[done]
     term = places[site.place]
     if site.selector.admits(term.op, term.attrs, len(term.args), term.facts):
-        swaps = site.operands and Trait.COMMUTATIVE in term.op.traits
+        swaps = site.operands and term.op.commutes
         for operands in (term.args, term.args[::-1]) if swaps else (term.args,):
             more = dict(places)
             if all(same(more.setdefault(place, arg), arg) for place, arg in zip(site.operands, operands)):

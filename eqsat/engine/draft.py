@@ -15,7 +15,6 @@ from eqsat.engine.egraph import Match
 from eqsat.engine.offers import Market, Offer
 from eqsat.extract.digraph import postorder
 from eqsat.graph import Constant
-from eqsat.ops import Trait
 from eqsat.rules import Rule
 
 FORBIDDEN = 1e18  # stands for an infinite price, so that two can be subtracted
@@ -78,7 +77,7 @@ class Draft:
     def _key(self, node: int) -> Hashable:
         enode = self.egraph.nodes[node]
         operands = map(self.find, enode.operands)
-        return enode.head, tuple(sorted(operands) if Trait.COMMUTATIVE in enode.op.traits else operands)
+        return enode.head, tuple(sorted(operands) if enode.op.commutes else operands)
 
     def prepare(self, node: int, depth: int = 0) -> None:
         """Finds the parts of a new term that the graph has already, and spellings for those that need one."""

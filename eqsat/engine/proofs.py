@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from eqsat.engine.egraph import EGraph, Match, Union
-from eqsat.ops import Trait
 
 Pair = tuple[int, int]
 
@@ -44,7 +43,7 @@ class Proofs:
         if union.rule is None:
             old, new = self.egraph.nodes[union.old], self.egraph.nodes[union.new]
             find = self.egraph.find
-            swapped = Trait.COMMUTATIVE in old.op.traits and find(old.operands[0]) != find(new.operands[0])
+            swapped = old.op.commutes and find(old.operands[0]) != find(new.operands[0])
             yield from zip(old.operands, new.operands[::-1] if swapped else new.operands)
 
     def needed(self, pairs: Iterable[Pair]) -> list[Union]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from eqsat.engine.egraph import EGraph, Match
 from eqsat.engine.matcher import widest
-from eqsat.ops import Op, Trait
+from eqsat.ops import Op
 from eqsat.rules import Rule
 from eqsat.rules.patterns import Flat, Site, flatten, repeated_in
 
@@ -36,7 +36,7 @@ def extended(egraph: EGraph, partial: Partial, site: Site, node: int) -> Iterato
     op, attrs, operands = egraph.nodes[node]
     if not site.selector.admits(op, attrs, len(operands), egraph.facts(node)):
         return
-    swaps = bool(site.operands) and Trait.COMMUTATIVE in op.traits
+    swaps = bool(site.operands) and op.commutes
     for flip, order in enumerate((operands, operands[::-1]) if swaps else (operands,)):
         places = dict(partial.places)
         if all(egraph.find(places.setdefault(p, n)) == egraph.find(n) for p, n in zip(site.operands, order)):

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from eqsat.engine.egraph import Match, Union
 from eqsat.engine.history import MAX_RESULT_DEPTH, History
 from eqsat.explain.record import Record
-from eqsat.ops import Trait
 from eqsat.rules import Rule
 
 MAX_REWRITES, MAX_WORK = 400, 20_000
@@ -121,7 +120,7 @@ class Replay:
 
     def _congruent(self, cell: Cell, node: int) -> Cell:
         operands, enode = self.opened(cell), self.egraph.nodes[node]
-        commutes = Trait.COMMUTATIVE in enode.op.traits
+        commutes = enode.op.commutes
         swapped = commutes and self.record.find(operands[0].node) != self.record.find(enode.operands[0])
         return Cell(node, operands=operands[::-1] if swapped else operands, share=cell.share)
 
