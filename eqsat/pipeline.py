@@ -72,9 +72,7 @@ def optimized(graph: Graph, plan: Plan, search: Search = saturation) -> Outcome:
             settle(outcome.graph)
             return outcome
         except Unfaithful as error:
-            if error.args[0] in plan.banned:
-                raise
-            plan = replace(plan, banned=plan.banned | {error.args[0]})
+            plan = plan.banning(error)
 
 
 def settle(graph: Graph) -> None:

@@ -7,7 +7,7 @@ import time
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from eqsat.cost import CostModel, Sizes
 from eqsat.engine.choose import Choice, as_read, choose, improves
@@ -19,6 +19,7 @@ from eqsat.errors import EqsatError
 from eqsat.extract import Extractor, greedy
 from eqsat.ops import Term
 from eqsat.ops.format import Format
+from eqsat.ops.op import Unfaithful
 from eqsat.rules import Rule, Stage
 
 WORTH_ANOTHER_PASS = 0.9  # of the cost before the pass
@@ -47,6 +48,12 @@ class Plan:
     @property
     def seconds_left(self) -> float | None:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
+
+    def banning(self, error: Unfaithful) -> Plan:
+        """The plan to start again with. A weight that was banned already would make that go on for ever."""
+        if error.args[0] in self.banned:
+            raise error
+        return replace(self, banned=self.banned | {error.args[0]})
 
 
 Search = Callable[[Market, Choice | None, Plan], tuple[Choice, str]]

@@ -119,9 +119,7 @@ class EGraph:
         try:
             settle(graph)
         except Unfaithful as error:
-            if error.args[0] in self._plan.banned:
-                raise
-            self._plan = replace(self._plan, banned=self._plan.banned | {error.args[0]})
+            self._plan = self._plan.banning(error)
             return None
         return Outcome(graph, market, choice, classes, input_cost(market, start) if start else math.nan, self._stop)
 

@@ -1,16 +1,47 @@
-"""Which nodes were equal when, and the unions that lead from one node to another."""
+"""The log of unions as a forest: which nodes were equal when, and which unions an equality rests on."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
-from eqsat.engine.egraph import EGraph, Union
-from eqsat.engine.proofs import Pair, Proofs
+from eqsat.engine.egraph import EGraph, Match, Union
 
 MAX_RESULT_DEPTH = 8  # of what a rule makes
+Pair = tuple[int, int]
 
 
-class History(Proofs):
+def joins(egraph: EGraph, match: Match) -> Iterator[Pair]:
+    """The pairs of nodes that stand at one place of the pattern."""
+    first: dict[int, int] = {}
+    for site, code in zip(match.pattern.sites, match.codes):
+        operands = egraph.nodes[code >> 1].operands
+        for place, node in ((site.place, code >> 1), *zip(site.operands, operands[::-1] if code & 1 else operands)):
+            yield first.setdefault(place, node), node
+
+
+def _forest(log: Sequence[Union]) -> tuple[dict[int, tuple[int, Union]], dict[int, int]]:
+    """Each node's parent with the union that joins them, and its depth."""
+    neighbours: dict[int, list[tuple[int, Union]]] = defaultdict(list)
+    for union in log:
+        neighbours[union.old].append((union.new, union))
+        neighbours[union.new].append((union.old, union))
+    up: dict[int, tuple[int, Union]] = {}
+    depth: dict[int, int] = {}
+    for root in neighbours:
+        stack = [] if root in depth else [root]
+        depth.setdefault(root, 0)
+        while stack:
+            node = stack.pop()
+            for other, union in neighbours[node]:
+                if other not in depth:
+                    up[other], depth[other] = (node, union), depth[node] + 1
+                    stack.append(other)
+    return up, depth
+
+
+class History:
     def __init__(self, egraph: EGraph) -> None:
-        super().__init__(egraph)
+        self.egraph = egraph
+        self._up, self._depth = _forest(egraph.log)
         self._times = {union[:2]: time for time, union in enumerate(egraph.log)}
         self._links: dict[int, tuple[int, int]] = {}  # a union-find that notes when, and never shortens a path
         sizes: dict[int, int] = {}
@@ -28,9 +59,19 @@ class History(Proofs):
         time = self._times[before[:2]]
         return self._leader(a, time) == self._leader(b, time)
 
-    def premises(self, union: Union) -> Iterator[Pair]:
-        """Also where a rule's result was found in the e-graph already, over operands equal to the matched ones."""
-        yield from super().premises(union)
+    def _premises(self, union: Union) -> Iterator[Pair]:
+        """The pairs of nodes that had to be equal for this union to be made."""
+        for match in union.matches:
+            yield from joins(self.egraph, match)
+        if union.rule is None:
+            old, new = self.egraph.nodes[union.old], self.egraph.nodes[union.new]
+            find = self.egraph.find
+            swapped = old.op.commutes and find(old.operands[0]) != find(new.operands[0])
+            yield from zip(old.operands, new.operands[::-1] if swapped else new.operands)
+        yield from self._found(union)
+
+    def _found(self, union: Union) -> Iterator[Pair]:
+        """Where a rule's result was in the e-graph already: its operands, with the matched ones that they equal."""
         nodes = self.egraph.nodes
         matched = [n for m in union.matches for code in m.codes for n in (code >> 1, *nodes[code >> 1].operands)]
         layer = {union.new, *union.made} if matched else set()
@@ -43,9 +84,34 @@ class History(Proofs):
                 else:
                     yield part, equal
 
+    def needed(self, pairs: Iterable[Pair]) -> list[Union]:
+        """Every union that shows these pairs equal, with those that it rests on in turn."""
+        unions, todo = [], list(pairs)
+        joined: set[int] = set()  # the unions of a group of siblings have one tuple of matches between them
+        explained: dict[int, int] = {}  # skips the stretches of a path that are in `unions` already
+
+        def top(node: int) -> int:
+            while node in explained:
+                explained[node] = explained.get(explained[node], explained[node])
+                node = explained[node]
+            return node
+
+        while todo:
+            a, b = map(top, todo.pop())
+            while a != b:
+                if self._depth[a] < self._depth[b]:
+                    a, b = b, a
+                explained[a], union = self._up[a]
+                unions.append(union)
+                if len(union.matches) < 2 or id(union.matches) not in joined:
+                    joined.add(id(union.matches))
+                    todo += self._premises(union)
+                a, b = top(a), top(b)
+        return unions
+
     def path(self, start: int, end: int) -> list[Union]:
         """There is exactly one between two nodes of a class."""
-        up, depth = self.up, self.depth
+        up, depth = self._up, self._depth
         first: list[Union] = []
         last: list[Union] = []
         while start != end:

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from eqsat.engine.choose import Choice
 from eqsat.engine.egraph import EGraph, Match, Union
-from eqsat.engine.history import History
+from eqsat.engine.history import History, joins
 from eqsat.engine.lower import Lowered, lower
-from eqsat.engine.proofs import joins
 from eqsat.engine.saturate import added, bindings_of, equalities_of, shared_values, together
 from eqsat.ops import Const, Dims
 
