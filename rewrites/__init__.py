@@ -15,6 +15,7 @@ from . import (
     layout,
     logic,
     products,
+    quantized,
     reductions,
     shapes,
     signs,
@@ -34,6 +35,7 @@ _FAMILIES = (
     gathers,
     broadcasts,
     products,
+    quantized,
     convolutions,
     composites,
     attention,
@@ -43,7 +45,7 @@ LIBRARY = RuleSet(rule for family in _FAMILIES for rule in family.RULES)
 # Other tools' fusers look for attention and normalization as the exporters spell them. These rules leave that alone.
 CONSERVATIVE = LIBRARY.only(
     (rule for rule in LIBRARY if rule.stage is Stage.SIMPLIFY and rule.family not in ("composites", "attention")),
-    LIBRARY.only("convolutions") - ["merge-convs", "concat-of-convs", "fuse-batch-norm"],
+    LIBRARY.only("convolutions") - ["merge-convs", "concat-of-convs", "conv-as-image", "fuse-batch-norm"],
     ("regroup-biases", "scale-biased-product", "fuse-gemm"),
 )
 

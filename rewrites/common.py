@@ -100,6 +100,11 @@ def transposed(x: Term, perm: Perm) -> Term:
     return reshaped(x, permuted(x.shape, perm)) if moves_only_ones(x.shape, perm) else Transpose(x, perm)
 
 
+def one_row(sequence: Shape) -> Shape:
+    """The shape of the image that a batch of sequences is."""
+    return (*sequence[:2], 1, *sequence[2:])
+
+
 def permuted(items: Sequence[Dim], perm: Perm) -> Shape:
     return tuple([items[axis] for axis in perm])
 

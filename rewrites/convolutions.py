@@ -7,7 +7,7 @@ import numpy as np
 
 from eqsat.graph import Mismatch, Shape, dims
 from eqsat.graph.constants import SMALL, Literal, literal
-from eqsat.graph.types import FLOATS
+from eqsat.graph.types import FLOAT32, FLOATS
 from eqsat.ops import (
     AveragePool,
     BatchNorm,
@@ -20,6 +20,7 @@ from eqsat.ops import (
     Pad,
     Pick,
     ReduceSum,
+    Reshape,
     Sliding,
     Split,
     Term,
@@ -41,6 +42,7 @@ from .common import (
     is_finite,
     is_moderate,
     laid,
+    one_row,
     reshaped,
     v,
     w,
@@ -54,6 +56,7 @@ pool = any_of("pool", (MaxPool, AveragePool))
 biased = any_of("biased", (BiasedConv, BiasedConvTranspose))
 sliding, other, groups, kernel, counts = variables("sliding other groups kernel counts")
 mean, variance = variables("mean variance", CONSTANT)
+CHANNEL_BLOCK = 8
 
 
 def fits(root: Term, conv: Head, x: Term, w: Term) -> bool:
@@ -159,6 +162,20 @@ def as_batch_norm(x: Term, c: Term, d: Term) -> Term | None:
         return None
     scale, shift = (widened(along(constant, x, 1), (channels,)) for constant in (c, d))
     return BatchNorm(x, scale, shift, np.zeros(channels), np.ones(channels), 0.0)
+
+
+def has_blocks_of_channels(root: Term, conv: Head, x: Term) -> bool:
+    """For these, ONNX Runtime has a faster kernel on images than on sequences."""
+    inputs, outputs = concrete((x.shape[1], root.shape[1]))
+    is_depthwise = conv.attrs[1] == inputs == outputs
+    return not inputs % CHANNEL_BLOCK and not outputs % CHANNEL_BLOCK and (conv.attrs[1] == 1 or is_depthwise)
+
+
+def as_image(root: Term, conv: Head, x: Term, w: Term) -> Term:
+    sliding, groups, *extra = conv.attrs
+    image, kernel = (Reshape(term, one_row(term.shape)) for term in (x, w))
+    in_a_row = Sliding((1, *sliding.strides), (1, *sliding.dilations), ((0, 0), *sliding.pads))
+    return Reshape(conv.op(image, kernel, in_a_row, groups, *((0, *more) for more in extra)), root.shape)
 
 
 def never_empty(x: Term) -> bool:
@@ -268,6 +285,7 @@ RULES = [
                 and all(max(p) < n for p, n in zip(with_pads(sliding, pads, value).pads, kernel))
             ),
         ],
+        tags=FINITE,
         says="MaxPool(x) with more pads, where x is never negative",
     ),
     rule(
@@ -350,6 +368,16 @@ RULES = [
         lambda x, w, sliding: Conv(x, Concat(w, 0), sliding, 1),
         stage=EXPLORE,
         says="Conv(x, Concat(each(w)))",
+    ),
+    rule(
+        "conv-as-image",
+        conv(x, w),
+        as_image,
+        when=[lambda w: w.rank == 3 and w.shape[2] != 1, has_blocks_of_channels],
+        tags=ROUNDING,
+        dtypes=[FLOAT32],
+        stage=MERGE,
+        says="Reshape(conv(x as an image of one row, w likewise))",
     ),
     rule(
         "merge-convs",

@@ -411,6 +411,45 @@ def test_each_layer_takes_in_the_scale_of_one_part():
     assert "Mul" not in left_of(layers).split()
 
 
+def dynamically_quantized(x, *layers):
+    q, scale, zero = op.DynamicQuantizeLinear(x, results=3)
+    return [op.MatMulInteger(q, w, zero, w_zero).to("float32") * (scale * c) for w, w_zero, c in layers]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("own", ["nothing", "each weight", "each column"])
+def test_quantized_products_of_one_input_become_one(dtype, own):
+    """`own` says what has a zero point of its own."""
+    rng = np.random.default_rng(0)
+
+    def layer(width):
+        shape = (width,) if own == "each column" else ()
+        zero = None if own == "nothing" else rng.integers(0, 9, shape).astype(dtype)
+        return rng.integers(0, 60, (8, width)).astype(dtype), zero, rng.uniform(0.01, 0.1, shape).astype("float32")
+
+    left = left_of(lambda x=given("m", "n", 8): dynamically_quantized(x, layer(4), layer(6), layer(4)))
+    assert left == "Cast DynamicQuantizeLinear MatMulInteger Mul Mul Split"
+
+
+def test_quantized_products_of_two_element_types_stay_apart():
+    layers = [(np.full((8, 4), 3, dtype), None, np.float32(0.5)) for dtype in ("int8", "uint8")]
+    assert left_of(lambda x=given("n", 8): dynamically_quantized(x, *layers)).count("MatMulInteger") == 2
+
+
+def residual_convolutions(x=given("m", 16, "n"), v=weight(16, 16, 7), w=weight(16, 16, 5), b=weight(16)):
+    x = x + op.Conv(op.Tanh(x), v, b, pads=[3, 3])
+    return x + op.Conv(op.Tanh(x), w, pads=[6, 2], dilations=[2])
+
+
+def test_long_sequences_are_convolved_as_images():
+    left = left_of(residual_convolutions, typical_sizes={"n": 4000})
+    assert left == "Add Add Conv Conv Squeeze Tanh Tanh Unsqueeze"
+
+
+def test_short_sequences_stay_sequences():
+    assert left_of(residual_convolutions) == "Add Add Conv Conv Tanh Tanh"
+
+
 def test_sizes_of_a_resize_are_known():
     def resized(x=given(1, 1, "n"), y=given(1, 1, "m")):
         z = op.Resize(x, None, None, op.Shape(y))

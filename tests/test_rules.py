@@ -19,6 +19,8 @@ from eqsat.graph.types import FLOAT32, FLOATS, INT64, INTEGERS
 from eqsat.ops import (
     Cast,
     Concat,
+    Conv,
+    ConvTranspose,
     Facts,
     Gather,
     Input,
@@ -29,6 +31,7 @@ from eqsat.ops import (
     Relu,
     Reshape,
     Slice,
+    Sliding,
     Softmax,
     Transpose,
 )
@@ -50,8 +53,16 @@ def rotations():
         yield heads * Concat([cos, cos], cos.rank - 1) + Concat([-second, first], 3) * Concat([sin, sin], sin.rank - 1)
 
 
+def sequence_convolutions():
+    sequence, rng = tensor("x", "m", 8, 7), np.random.default_rng(0)
+    for sliding in (Sliding((1,), (2,), ((2, 1),)), Sliding((2,), (1,), ((0, 1),))):
+        yield Conv(sequence, rng.normal(size=(16, 8, 3)), sliding, 1)
+        yield Conv(sequence, rng.normal(size=(8, 1, 2)), sliding, 8)
+        yield ConvTranspose(sequence, rng.normal(size=(8, 16, 3)), sliding, 1, (1,))
+
+
 # For the rules whose guards are too narrow to be met by chance.
-EXAMPLES = {"rotary": rotations}
+EXAMPLES = {"rotary": rotations, "conv-as-image": sequence_convolutions}
 
 
 @pytest.mark.parametrize("name", [rule.name for rule in LIBRARY])

@@ -173,6 +173,13 @@ def test_most_of_a_weight_is_not_stored_twice(copy):
     assert eqsat.optimize(before).model.ByteSize() < 1.1 * before.ByteSize()
 
 
+def test_an_exact_result_pools_a_nan_with_its_pad():
+    text = "(float[1,1,3] x) => (float[1,1,2] y) { r = Relu(x) p = Pad(r, n)"
+    text += " y = MaxPool<kernel_shape=[2], strides=[2]>(p) }"
+    before, x = model(text, n=ints(0, 0, 1, 0, 0, 0)), floats(np.nan, 1, 2).reshape(1, 1, 3)
+    np.testing.assert_array_equal(outputs(eqsat.optimize(before, exact=True).model, x=x), outputs(before, x=x))
+
+
 def test_a_small_quantized_weight_stays_quantized():
     text = "(float[1,36] x) => (float[1,36] y) { c = Cast<to=1>(w) y = MatMul(x, c) }"
     assert operators(eqsat.optimize(model(text, w=(normal(36, 36) * 9).astype(np.int8))))["Cast"] == 1

@@ -33,6 +33,7 @@ _KINDS = {
         "And Or Xor Not": "b",
         "Neg Relu": "fi",
         "Mod": "iu",
+        "MatMulInteger": "i",
         "Add Sub Mul Div FMod Abs Sign Min Max Less LessOrEqual Clip MatMul": "fiu",
         "ReduceSum ReduceProd ReduceMax ReduceMin": "fiu",
         "Equal Where Cast Fill Pick Shape": "fiub",
@@ -209,6 +210,16 @@ def _matmul(p: Place) -> None:
     a = p.operand(0, (p.draw.dim(),) if is_vector else (*left, rows, p.draw.dim()))
     right = p.draw.pick(((), a.shape[:-2], a.shape[:-2], (), tuple(batch), p.draw.narrowed(tuple(batch))))
     p.operand(1, a.shape[-1:] if p.draw.chance(0.07) else (*right, a.shape[-1], columns))
+
+
+@draws(ops.MatMulInteger)
+def _integer_matmul(p: Place) -> None:
+    *rows, columns = (*p.draw.shape(max(2 - len(p.shape), 0)), *p.shape)
+    left, right = map(np.dtype, p.draw.pick((("uint8", "int8"), ("uint8", "uint8"), ("int8", "int8"))))
+    a = p.operand(0, (*rows, p.draw.size()), left)
+    b = p.operand(1, (a.shape[-1], columns if p.draw.chance(0.6) else p.draw.size()), right)
+    p.operand(2, p.draw.pick(((), (), (1,))), a.dtype)
+    p.operand(3, p.draw.pick(((), b.shape[-1:], (1,))), b.dtype)
 
 
 @draws(ops.Gemm, ops.ScaledGemm)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from eqsat.cost.model import CostModel, Operation, Sizes, Written, operators_in
 from eqsat.errors import EqsatError
-from eqsat.ops import Conv, ConvTranspose, Facts, Gemm, MatMul, Opaque, Term, Trait, TransposedMatMul
+from eqsat.ops import Conv, ConvTranspose, Facts, Gemm, MatMul, MatMulInteger, Opaque, Term, Trait, TransposedMatMul
 from eqsat.ops.products import DENSE, BiasedConv, BiasedConvTranspose
 
 # ONNX Runtime on one core of a CPU, in microseconds.
@@ -16,7 +16,9 @@ PER_BYTE_LOADED = 1 / 12_000  # weights, which are not
 PER_BYTE_STORED = 1 / 20_000
 FREE_BYTES = 256  # a constant this small is an attribute in all but name
 
-PRODUCTS = frozenset({MatMul, TransposedMatMul, Gemm, Conv, ConvTranspose, BiasedConv, BiasedConvTranspose})
+PRODUCTS = frozenset(
+    {MatMul, MatMulInteger, TransposedMatMul, Gemm, Conv, ConvTranspose, BiasedConv, BiasedConvTranspose}
+)
 
 
 def _elements(facts: Facts, sizes: Sizes) -> int:
@@ -34,6 +36,18 @@ def operations(term: Term, sizes: Sizes) -> float:
     return each * _elements(term.facts, sizes)
 
 
+def _unfolded(term: Term, sizes: Sizes) -> int:
+    """The elements that a convolution of a sequence copies to lay out its windows, beyond its input and output.
+
+    That of an image copies those two instead, into blocks of channels and back.
+    """
+    x, w = term.args[:2]
+    if len(kernel := sizes.of(w.facts.shape)) != 3:
+        return 0
+    windows = math.prod(sizes.of(term.shape)[::2]) * sizes.of(x.shape)[1] * kernel[2]
+    return max(windows - _elements(x.facts, sizes) - _elements(term.facts, sizes), 0)
+
+
 def run_time(term: Term, sizes: Sizes) -> float:
     """Of a term's outermost operator."""
     if Trait.VIEW in term.op.traits:
@@ -44,6 +58,8 @@ def run_time(term: Term, sizes: Sizes) -> float:
         read = count if index == 0 and Trait.PARTIAL in term.op.traits else _elements(arg.facts, sizes)
         is_weight = arg.facts.value is not None and term.op in PRODUCTS
         time += read * arg.dtype.itemsize * (PER_BYTE_LOADED if is_weight else PER_BYTE_MOVED)
+    if term.op in (Conv, BiasedConv):
+        time += _unfolded(term, sizes) * term.dtype.itemsize * PER_BYTE_LOADED
     return time
 
 

@@ -87,6 +87,7 @@ from eqsat.ops.products import (
     ConvTranspose,
     Gemm,
     MatMul,
+    MatMulInteger,
     MaxPool,
     Sliding,
 )
@@ -149,6 +150,7 @@ __all__ = [
     "Log",
     "LogSoftmax",
     "MatMul",
+    "MatMulInteger",
     "Max",
     "MaxPool",
     "Min",

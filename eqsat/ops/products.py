@@ -9,7 +9,7 @@ import numpy as np
 
 from eqsat.graph import dims
 from eqsat.graph.dims import Dim, Shape
-from eqsat.graph.types import Array, Mismatch, broadcast_shapes, same_size
+from eqsat.graph.types import INT32, Array, Mismatch, broadcast_shapes, same_size
 from eqsat.ops.elementwise import common_dtype
 from eqsat.ops.layout import Reshape, Transpose
 from eqsat.ops.op import Facts, Op, Term, concrete
@@ -65,6 +65,19 @@ def _matmul_type(a: Facts, b: Facts) -> Facts:
     same_size(a.dims[-1], b.dims[-2 if len(b.dims) > 1 else 0])
     columns = b.dims[-1:] if len(b.dims) > 1 else ()
     return Facts(common_dtype(a, b), broadcast_shapes(a.dims[:-2], b.dims[:-2]) + a.dims[-2:-1] + columns)
+
+
+def _integer_matmul_type(a: Facts, b: Facts, a_zero: Facts, b_zero: Facts) -> Facts:
+    if not {common_dtype(a, a_zero).name, common_dtype(b, b_zero).name} <= {"int8", "uint8"}:
+        raise Mismatch("an integer product takes 8-bit operands")
+    if (
+        len(a.dims) < 2
+        or len(b.dims) != 2
+        or a_zero.dims not in ((), (1,))
+        or b_zero.dims not in ((), (1,), b.dims[1:])
+    ):
+        raise Mismatch("an integer product takes a matrix on the right, and a zero point for all or for each column")
+    return _matmul_type(Facts(INT32, a.shape), Facts(INT32, b.shape))
 
 
 def _gemm_type(operands: list[Facts], flip_a: bool, flip_b: bool) -> Facts:
@@ -175,6 +188,15 @@ def _average_pool(x: Array, kernel: Ints, sliding: Sliding, count_pads: bool) ->
 
 
 MatMul = Op("MatMul", 2, (), _matmul_type, np.matmul, flops=lambda a, b: a[-1] / DENSE)
+# Of two 8-bit operands, each less its zero point.
+MatMulInteger = Op(
+    "MatMulInteger",
+    4,
+    (),
+    _integer_matmul_type,
+    lambda a, b, a_zero, b_zero: (a.astype(INT32) - a_zero) @ (b.astype(INT32) - b_zero),
+    flops=lambda a, *_: a[-1] / (2 * DENSE),
+)
 # Two matrices, each transposed or not, and optionally an addend.
 Gemm = Op(
     "Gemm",

@@ -27,6 +27,7 @@ _KERNELS = {
         "Gemm Relu Clip Sqrt Reciprocal Exp Log Tanh Sigmoid Softmax ReduceMean": {*_USUAL, FLOAT64},
         "And Or Xor Not": {BOOL},
         "Gelu": {FLOAT32},
+        "MatMulInteger": NUMBERS,
     }.items()
     for name in names.split()
 }

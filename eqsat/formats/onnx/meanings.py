@@ -415,6 +415,11 @@ def _gemm(n: Read) -> Term | None:
     return product + n[2] * float(beta) if n.has(2) else product
 
 
+@means("MatMulInteger")
+def _integer_matmul(n: Read) -> Term:
+    return ops.MatMulInteger(n[0], n[1], *(n[i + 2] if n.has(i + 2) else ops.const(0, n[i].dtype) for i in (0, 1)))
+
+
 def _sliding(n: Read, kernel: tuple[int, ...]) -> Sliding:
     count, automatic = len(kernel), n.attr("auto_pad", "NOTSET")
     strides, dilations = n.attr("strides", (1,) * count), n.attr("dilations", (1,) * count)

@@ -61,7 +61,7 @@ def spell(term: Term, opset: int, scope: Scope) -> Spelling | None:
 
 
 # ONNX Runtime has no kernel for HardSwish or Swish, so those are written out.
-spells(*(op for op in PLAIN.values() if op is not ops.HardSwish), ops.Identity, ops.Mod)(
+spells(*(op for op in PLAIN.values() if op is not ops.HardSwish), ops.Identity, ops.Mod, ops.MatMulInteger)(
     lambda target, term, *operands: Spelling(term.op.name, operands)
 )
 spells(ops.LeakyRelu, ops.Elu, ops.Selu, ops.HardSigmoid, ops.Transpose, ops.Gather, ops.GatherElements)(

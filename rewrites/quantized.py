@@ -1,0 +1,57 @@
+"""Dynamically quantized products. Runtimes fuse each with its cast and its scale, so the three move together."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from eqsat.graph.types import FLOAT32
+from eqsat.ops import Cast, Concat, MatMulInteger, Pick, Split, Term, const
+from eqsat.ops.op import concrete
+from eqsat.rules import CONSTANT, rule, variable, variables
+
+from .common import MERGE, c, w, x
+from .indexing import joined
+
+scale, x_zero = variables("scale x_zero")
+w_zero = variable("w_zero", CONSTANT)
+
+
+def for_each_column(constants: Sequence[Term], widths: Sequence[int]) -> Term:
+    """One constant for weights that are put side by side. A number that they share stays a number."""
+    first = constants[0]
+    if first.bounds.only is not None and all(other.bounds.only == first.bounds.only for other in constants):
+        return const(first.bounds.only, first.dtype)
+    return joined([np.broadcast_to(each.array, n) for each, n in zip(constants, widths)], first.dtype, constants)
+
+
+def side_by_side(
+    root: Sequence[Term],
+    x: Term,
+    w: Sequence[Term],
+    x_zero: Term,
+    w_zero: Sequence[Term],
+    scale: Term,
+    c: Sequence[Term],
+) -> Iterator[tuple[Term, Term]]:
+    members = [
+        i for i, weight in enumerate(w) if weight.dtype == w[0].dtype and c[i].shape in ((), (1,), weight.shape[1:])
+    ]
+    if len(members) > 1 and scale.shape in ((), (1,)):
+        widths = concrete(tuple(w[i].shape[1] for i in members))
+        zero, factor = (for_each_column([constants[i] for i in members], widths) for constants in (w_zero, c))
+        whole = Cast(MatMulInteger(x, Concat([w[i] for i in members], 1), x_zero, zero), FLOAT32) * (scale * factor)
+        split = Split(whole, whole.rank - 1, widths)
+        yield from ((root[i], Pick(split, place)) for place, i in enumerate(members))
+
+
+RULES = [
+    rule(
+        "merge-integer-products",
+        Cast(MatMulInteger(x, w, x_zero, w_zero), FLOAT32) * (scale * c),
+        side_by_side,
+        shared=[x, x_zero, scale],
+        dtypes=[FLOAT32],
+        stage=MERGE,
+        says="parts of the same for Concat(all the w)",
+    ),
+]
