@@ -16,6 +16,15 @@ scale, x_zero = variables("scale x_zero")
 w_zero = variable("w_zero", CONSTANT)
 
 
+def is_by_column(c: Term, w: Term) -> bool:
+    return c.shape in ((), (1,), w.shape[1:])
+
+
+def has_fused_kernel(x: Term, w: Term) -> bool:
+    """ONNX Runtime fuses a signed input with unsigned weights too, and then cannot run that."""
+    return x.dtype.kind == "u" or w.dtype.kind == "i"
+
+
 def for_each_column(constants: Sequence[Term], widths: Sequence[int]) -> Term:
     """One constant for weights that are put side by side. A number that they share stays a number."""
     first = constants[0]
@@ -33,10 +42,8 @@ def side_by_side(
     scale: Term,
     c: Sequence[Term],
 ) -> Iterator[tuple[Term, Term]]:
-    members = [
-        i for i, weight in enumerate(w) if weight.dtype == w[0].dtype and c[i].shape in ((), (1,), weight.shape[1:])
-    ]
-    if len(members) > 1 and scale.shape in ((), (1,)):
+    members = [i for i, weight in enumerate(w) if weight.dtype == w[0].dtype and is_by_column(c[i], weight)]
+    if len(members) > 1 and scale.shape in ((), (1,)) and has_fused_kernel(x, w[0]):
         widths = concrete(tuple(w[i].shape[1] for i in members))
         zero, factor = (for_each_column([constants[i] for i in members], widths) for constants in (w_zero, c))
         whole = Cast(MatMulInteger(x, Concat([w[i] for i in members], 1), x_zero, zero), FLOAT32) * (scale * factor)

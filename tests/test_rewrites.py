@@ -436,6 +436,13 @@ def test_quantized_products_of_two_element_types_stay_apart():
     assert left_of(lambda x=given("n", 8): dynamically_quantized(x, *layers)).count("MatMulInteger") == 2
 
 
+def test_products_that_the_runtime_could_not_run_as_one_stay_apart():
+    def products(q=given("n", 8, dtype="int8"), scale=given()):
+        return [op.MatMulInteger(q, np.full((8, 4), i, np.uint8)).to("float32") * (scale * 0.5) for i in (1, 2)]
+
+    assert left_of(products).count("MatMulInteger") == 2
+
+
 def residual_convolutions(x=given("m", 16, "n"), v=weight(16, 16, 7), w=weight(16, 16, 5), b=weight(16)):
     x = x + op.Conv(op.Tanh(x), v, b, pads=[3, 3])
     return x + op.Conv(op.Tanh(x), w, pads=[6, 2], dilations=[2])

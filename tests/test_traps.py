@@ -35,6 +35,32 @@ def calling(function, imports='"" : 18', own='"" : 18,'):
 
 TRAPS = {
     "a function's default": calling("<k: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @k>(a) }"),
+    "a default behind an attribute that is handed on": calling(
+        """(a) => (b) { c = my.g(a) b = my.g<k = 0.25>(c) }
+        <domain: "my", opset_import: ["my" : 1]> g <k> (a) => (b) { b = my.h<k: float = @k>(a) }
+        <domain: "my", opset_import: ["" : 18]> h <k: float = 0.5> (a) => (b)
+        { b = LeakyRelu<alpha: float = @k>(a) }""",
+        '"my" : 1',
+    ),
+    "a squeeze of no axes": (
+        model("(float[2,1,3] x) => (int64[?] y) { a = Squeeze(x, e) y = Shape(a) }", e=ints()),
+        {"x": normal(2, 1, 3)},
+    ),
+    "a long sum of halves": (
+        model("() => (float16[3000] y) { y = CumSum(d, a) }", d=np.ones(3000, np.float16), a=np.int64(0)),
+        {},
+    ),
+    "a norm of integers": (model("() => (int32[1] y) { y = ReduceL2(d) }", d=np.int32([100000, -2, 3])), {}),
+    "a scattered NaN": (
+        model(
+            '() => (float[2] y) { y = ScatterElements<reduction="max">(d, i, u) }',
+            18,
+            d=floats(1, 2),
+            i=ints(0),
+            u=floats(np.nan),
+        ),
+        {},
+    ),
     "a function's own domain": calling("(a) => (b) { b = ai.onnx.ml.Binarizer(a) }", '"ai.onnx.ml" : 1'),
     "the standard domain only in a function": calling("(a) => (b) { b = Sin(a) }", own=""),
     "a node's name again in a branch": (

@@ -133,6 +133,7 @@ def concat(b, x):
 def split(b, x):
     axis = b.draw.axis(x.rank)
     (length,), first = concrete((x.shape[axis],)), b.pick(1, 1, 2, 0)
+    first = min(first, length)  # a negative size can make ONNX Runtime end the process
     if length % 2 == 0 and length and b.chance(0.5):
         parts = b.op("Split", x, results=2, axis=axis, num_outputs=2 if b.opset >= 18 else None)
     else:

@@ -2,12 +2,13 @@
 
 import graphlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from eqsat.errors import EqsatError, brief
+from eqsat.graph import Names
 from eqsat.graph.limits import check_nodes
 
 
@@ -26,11 +27,8 @@ def inlined(model: ModelProto) -> ModelProto:
     """Local functions are written out, so that each call is optimized with what is known at its place."""
     import onnx.inliner
 
-    bodies: dict[Any, Any] = {(f.domain, f.name, f.overload): f.node for f in model.functions}
-    calls = {
-        key: Counter((node.domain, node.op_type, node.overload) for node in all_nodes(nodes))
-        for key, nodes in {**bodies, None: model.graph.node}.items()
-    }
+    bodies: dict[Any, Any] = {_key(f): f.node for f in model.functions}
+    calls = {key: Counter(map(_callee, all_nodes(nodes))) for key, nodes in {**bodies, None: model.graph.node}.items()}
     sizes: dict[Any, int] = {}
     try:
         for key in graphlib.TopologicalSorter(calls).static_order():
@@ -48,13 +46,50 @@ def _explicit(original: ModelProto) -> ModelProto:
     """ONNX's inliner forgets a function's default attributes, and the operator sets that only it imports."""
     model = ModelProto()
     model.CopyFrom(original)
-    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        for node in all_nodes(nodes):
-            given = {attribute.name for attribute in node.attribute}
-            known = defaults.get((node.domain, node.op_type, node.overload), ())
-            node.attribute.extend(attribute for attribute in known if attribute.name not in given)
+    _give_defaults(model, original)
     for entry in (entry for function in model.functions for entry in function.opset_import):
         if (entry.domain or "ai.onnx") not in [own.domain or "ai.onnx" for own in model.opset_import]:
             model.opset_import.append(entry)
     return model
+
+
+def _give_defaults(model: ModelProto, original: ModelProto) -> None:
+    """A call that leaves out an attribute which its function hands on gets a copy that does not hand it on."""
+    functions = {_key(f): (f, unchanged) for f, unchanged in zip(model.functions, original.functions)}
+    names, called = Names(f.name for f in model.functions), dict[Any, FunctionProto]()
+    todo = [model.graph.node]
+    while todo:
+        for node in all_nodes(todo.pop()):
+            if (key := _callee(node)) not in functions:
+                continue
+            function, unchanged = functions[key]
+            given = {attribute.name for attribute in node.attribute}
+            node.attribute.extend(attribute for attribute in function.attribute_proto if attribute.name not in given)
+            calls = (inner for inner in all_nodes(unchanged.node) if _callee(inner) in functions)
+            handed_on = frozenset(attribute.ref_attr_name for inner in calls for attribute in inner.attribute)
+            unset = handed_on - {"", *(attribute.name for attribute in node.attribute)}
+            if (key, unset) not in called:
+                if unset:
+                    model.functions.append(_without(unchanged, unset, names.fresh(function.name)))
+                called[key, unset] = model.functions[-1] if unset else function
+                todo.append(called[key, unset].node)
+            node.op_type = called[key, unset].name
+
+
+def _without(function: FunctionProto, references: Collection[str], name: str) -> FunctionProto:
+    copy = FunctionProto()
+    copy.CopyFrom(function)
+    copy.name = name
+    for node in all_nodes(copy.node):
+        for index in reversed(range(len(node.attribute))):
+            if node.attribute[index].ref_attr_name in references:
+                del node.attribute[index]
+    return copy
+
+
+def _key(function: FunctionProto) -> tuple[str, str, str]:
+    return function.domain, function.name, function.overload
+
+
+def _callee(node: NodeProto) -> tuple[str, str, str]:
+    return node.domain, node.op_type, node.overload

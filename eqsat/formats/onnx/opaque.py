@@ -14,9 +14,9 @@ from eqsat.formats.onnx.nodes import node_proto, schema_of
 from eqsat.formats.onnx.resize import resized
 from eqsat.formats.onnx.tensors import code_of, declared_type, dtype_of
 from eqsat.graph import Array, Dim, Node, Sym, dims
-from eqsat.graph.constants import Literal, constant
+from eqsat.graph.constants import Constant, Literal, constant
 from eqsat.graph.limits import MAX_RANK
-from eqsat.graph.types import NUMBERS, UNKNOWN, aligned
+from eqsat.graph.types import FLOAT16, NUMBERS, UNKNOWN, aligned
 from eqsat.ops import Facts
 from eqsat.ops.analysis import analyse
 from eqsat.ops.op import MAX_FOLD_GROWTH, concrete, of_constant
@@ -136,6 +136,8 @@ def _refined(node: Node, operands: Operands, facts: Facts) -> Facts:
         shape = [None, None]
     if node.op == "PRelu":  # not modelled, so its slope may widen it
         shape = None
+    if node.op == "Squeeze" and (node.attrs.get("axes") == () or (len(operands) > 1 and last and last.shape == (0,))):
+        shape = None
     if shape and node.op == "Slice" and len(operands) == 5 and last and last.bounds.low < 0:
         shape = [None] * len(shape)
     is_sized = node.op == "Resize" and len(operands) == 4 and "axes" not in node.attrs
@@ -192,6 +194,16 @@ def _pooled(node: Node, x: Facts | None) -> list[Dim | None]:
     return [-((k - n) // s) + 1 if isinstance(n, int) and 0 < s <= k <= n else None for n, k, s in sizes]
 
 
+def _runtimes_differ(node: Node, values: Sequence[Constant]) -> bool:
+    """From ONNX's reference kernel, which sums in its operand's own type and has its own way with NaN."""
+    reduces = node.attrs.get("reduction", "none") != "none"
+    if (reduces or node.op in ("ArgMax", "ArgMin")) and any(value.summary.nan for value in values):
+        return True
+    if reduces or node.op in ("CumSum", "Einsum", "ReduceL1", "ReduceL2", "ReduceSumSquare"):
+        return values[0].dtype == FLOAT16 or (node.op.startswith("Reduce") and values[0].dtype.kind != "f")
+    return node.op == "NonZero" and not values[0].shape
+
+
 def _folded(format: Onnx, node: Node, operands: Operands, result: Facts) -> Array | None:
     values = [facts.value for facts in operands if facts and facts.value]
     if node.op not in (*FOLDED, "Resize") or len(values) < sum(map(bool, node.inputs)) or result.dtype not in NUMBERS:
@@ -204,8 +216,8 @@ def _folded(format: Onnx, node: Node, operands: Operands, result: Facts) -> Arra
     arrays = {name: value.array() for name, value in zip(filter(None, node.inputs), values)}
     if node.op == "Resize":
         return resized(node, arrays, concrete(result.dims)) if format.opset >= 11 else None
-    if (node.op in ("ArgMax", "ArgMin") and values[0].summary.nan) or (node.op == "NonZero" and not values[0].shape):
-        return None  # here the reference and the runtimes differ
+    if _runtimes_differ(node, values):
+        return None
     if node.op == "Einsum" and given > MAX_FOLD_GROWTH:
         return None
     from onnx.reference import ReferenceEvaluator
