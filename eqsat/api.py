@@ -51,7 +51,7 @@ def optimize(
     budget: Budget | None = None,
     time_limit: float | None = TIME_LIMIT_SECONDS,
     opset: int | None = None,
-    input_shapes: Mapping[str, Sequence[int | str]] | None = None,
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     dims: Mapping[str, int] | None = None,
     distinct_dims: bool = False,
     outputs: Sequence[str] | None = None,
@@ -76,6 +76,7 @@ def optimize(
         rounds.rounds.append(round)
         say(f"round {len(rounds.rounds)}, {round.nodes} e-nodes")
 
+    _check_limits(budget, tolerance=tolerance, time_limit=time_limit, max_constant_bytes=max_constant_bytes)
     search = _search(strategy, order, rounds if trace else None)
     say("reading")
     with _no_collection():
@@ -86,7 +87,7 @@ def optimize(
             original = interface.with_outputs(original, _listed(outputs)) if outputs else original
             protect = _listed(protect)
             interface.check_names(protect, interface.value_names(original) if protect else (), "value")
-            interface.check_names(typical_sizes or (), interface.dim_names(original), "dimension")
+            interface.check_sizes(typical_sizes or {}, interface.dim_names(original))
             graph, target = retarget(original, to, opset)
         # On its way to another format a graph may gain inputs, in place of its random draws.
         reference = graph if to and graph.format is original.format else original
@@ -106,6 +107,14 @@ def optimize(
     say("verifying")
     with about(model):
         return checked(reference, result, given, tolerance, exact)
+
+
+def _check_limits(budget: Budget | None, **limits: float | None) -> None:
+    if not isinstance(budget, Budget | None):
+        raise EqsatError(f"a budget is an eqsat.Budget, not {type(budget).__name__}")
+    for name, limit in limits.items():
+        if limit is not None and not limit >= 0:  # nothing would be beyond a NaN
+            raise EqsatError(f"{name} must be a number from 0 up, and is {limit}")
 
 
 def _search(strategy: str, order: Order, traced: Rounds | None) -> Search:

@@ -6,12 +6,14 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
 from eqsat.errors import EqsatError, printable
 
 PathLike = str | os.PathLike[str]
+_opened: ContextVar[list[Path]] = ContextVar("opened")
 
 
 def failure(path: PathLike, cause: str) -> EqsatError:
@@ -22,9 +24,21 @@ def open_input(path: Path) -> IO[bytes]:
     try:
         if not stat.S_ISREG(mode := path.stat().st_mode):
             raise failure(path, "is a directory" if stat.S_ISDIR(mode) else "is not a regular file")
+        if (opened := _opened.get(None)) is not None:
+            opened.append(path)
         return path.open("rb")
     except (OSError, ValueError) as error:
         raise failure(path, f"cannot be read: {_cause(error)}") from error
+
+
+@contextmanager
+def noting_inputs() -> Iterator[list[Path]]:
+    """The files that are opened for reading meanwhile."""
+    token = _opened.set([])
+    try:
+        yield _opened.get()
+    finally:
+        _opened.reset(token)
 
 
 def check_writable(path: Path) -> None:

@@ -1,11 +1,14 @@
 """Changes to a graph's inputs and outputs that the user asks for before it is optimized."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 
 from eqsat.errors import EqsatError, printable
 from eqsat.graph import Dim, Graph, Sym, TensorType, dims
+from eqsat.graph.limits import MAX_SIZE
 
 
 def check_names(names: Iterable[str], known: Collection[str], what: str) -> None:
@@ -14,6 +17,27 @@ def check_names(names: Iterable[str], known: Collection[str], what: str) -> None
             near = difflib.get_close_matches(name, known, 3) or list(known)[:5]
             hint = f"; the nearest: {', '.join(near)}" if near else ""
             raise EqsatError(printable(f"no {what} is named '{name}'{hint}"))
+
+
+def check_sizes(sizes: Mapping[str, int], known: Collection[str]) -> None:
+    check_names(sizes, known, "dimension")
+    for name, size in sizes.items():
+        if not _is_size(size):
+            raise EqsatError(printable(f"the dimension '{name}' cannot have the size {size!r:.40}"))
+
+
+def _is_size(size: object) -> bool:
+    return isinstance(size, Integral) and 0 <= int(size) <= MAX_SIZE
+
+
+def _axis(given: int | str | None, had: Dim) -> Dim:
+    if isinstance(given, str) and not re.fullmatch(r"[-+\d.]*", given):
+        return dims.size(given)
+    if given is None or given == -1:
+        return had
+    if not _is_size(given):
+        raise EqsatError(printable(f"a shape cannot have the size {given!r:.40}"))
+    return int(given)
 
 
 def value_names(graph: Graph) -> list[str]:
@@ -25,8 +49,8 @@ def dim_names(graph: Graph) -> list[str]:
     return [name for name in dict.fromkeys(found) if not name.startswith("?")]
 
 
-def with_input_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Graph:
-    """A name or -1 in a shape leaves that axis dynamic. Fixing a named dimension fixes it in every input."""
+def with_input_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str | None]]) -> Graph:
+    """A name, -1 or None in a shape leaves that axis dynamic. Fixing a named dimension fixes it in every input."""
     check_names(shapes, graph.inputs, "input")
     inputs, fixed = dict(graph.inputs), dict[str, int]()
     for name, sizes in shapes.items():
@@ -36,7 +60,7 @@ def with_input_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -
             if old.shape and len(old.shape) == len(sizes)
             else [dims.size(f"?{name}.{i}") for i in range(len(sizes))]
         )
-        shape = tuple(dims.size(n) if isinstance(n, str) else dim if n < 0 else int(n) for n, dim in zip(sizes, had))
+        shape = tuple(map(_axis, sizes, had))
         inputs[name] = TensorType(old.dtype, shape)
         if old.conflicts_with(inputs[name]):
             raise EqsatError(printable(f"the input '{name}' is {old}, which {list(sizes)} does not fit"))
@@ -52,10 +76,8 @@ def with_input_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -
 
 
 def with_dims(graph: Graph, sizes: Mapping[str, int]) -> Graph:
-    check_names(sizes, dim_names(graph), "dimension")
-    if any(size < 0 for size in sizes.values()):
-        raise EqsatError("a dimension cannot be negative")
-    return _with_sizes(graph, sizes)
+    check_sizes(sizes, dim_names(graph))
+    return _with_sizes(graph, {name: int(size) for name, size in sizes.items()})
 
 
 def _with_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
@@ -11,6 +10,7 @@ from typing import Any
 
 from eqsat.errors import EqsatError, brief, printable
 from eqsat.files import PathLike, failure, open_input, replacing
+from eqsat.table import html_table
 from eqsat.verify import Verification
 
 VERSION = 1
@@ -80,15 +80,8 @@ class Report:
         return "\n".join([*table, "", *(f"{heading:<6}  {text}" for heading, text in self.summary())])
 
     def _repr_html_(self) -> str:
-        def cells(tag: str, items: Sequence[Any], left: int = 1) -> str:
-            sides = ("left" if i < left else "right" for i in range(len(items)))
-            row = (f'<{tag} style="text-align:{s}">{html.escape(str(item))}</{tag}>' for s, item in zip(sides, items))
-            return f"<tr>{''.join(row)}</tr>"
-
-        *rows, total = self.rows()
-        table = [cells("th", ("operator", "before", "after")), *(cells("td", row) for row in rows), cells("th", total)]
-        lines = (cells("td", line, left=2) for line in self.summary())
-        return f"<table>{''.join(table)}</table><table>{''.join(lines)}</table>"
+        table = [("operator", "before", "after"), *([*map(str, row)] for row in self.rows())]
+        return html_table(table, (False, True, True)) + html_table(self.summary(), (False, False), heading=False)
 
     def to_dict(self) -> dict[str, Any]:
         data = {"version": VERSION, "nodes_before": self.nodes_before, "nodes_after": self.nodes_after, **asdict(self)}

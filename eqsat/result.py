@@ -43,7 +43,7 @@ class Result:
         return self.graph.format.model(self.graph)
 
     def save(self, path: PathLike) -> None:
-        """Writes the result atomically. `path` may be the input's own."""
+        """Writes the result atomically. `path` may be the input's own. External data goes to a file beside it."""
         self.graph.save(path)
 
     @cached_property

@@ -48,7 +48,7 @@ def graph_of(outputs: Term | Sequence[Term] | Mapping[str, Term], opset: int | N
     terms = _listed(outputs)
     if not terms or not all(isinstance(term, Term) for term in terms):
         raise EqsatError("the outputs of a graph must be terms over eqsat.tensor(...)")
-    egraph, format = EGraph(), Onnx.new(opset or DEFAULT_OPSET)
+    egraph, format = EGraph(), Onnx.new(DEFAULT_OPSET if opset is None else opset)
     nodes = _added(egraph, terms)
     inputs = _inputs(nodes)
     if not isinstance(outputs, Mapping):

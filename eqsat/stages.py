@@ -49,7 +49,7 @@ def lower(
     """The e-graph that holds just the model. The bodies of its control flow stay as they are."""
     graph = as_graph(model, format)
     with about(model):
-        interface.check_names(typical_sizes or (), interface.dim_names(graph), "dimension")
+        interface.check_sizes(typical_sizes or {}, interface.dim_names(graph))
         graph, target = retarget(graph, None, opset)
         plan = Plan([], cost_model(cost), Sizes(graph, typical_sizes), EXTRACTORS["default"], target)
         return EGraph(Market(lowering.lower(graph), target, plan.cost, plan.sizes), plan, Rounds())
@@ -109,7 +109,7 @@ class EGraph:
         self._choice = outcome.choice
         rounds = Rounds(list(self._rounds.rounds), dict(self._rounds.costs))
         result = result_of(graph, outcome, self._plan, rounds, self._seconds + time.monotonic() - started)
-        return checked(graph, result, read_feeds(feeds, graph) if feeds else None) if verify else result
+        return checked(graph, result, None if feeds is None else read_feeds(feeds, graph)) if verify else result
 
     def _outcome(self, extractor: Extractor, time_limit: float | None) -> Outcome | None:
         """None if a weight that a rule has derived turns out to overflow. That one is banned."""

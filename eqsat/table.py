@@ -132,8 +132,8 @@ class Table:
         return ax
 
 
-def html_table(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
-    """The first row is the heading. `right` says which columns are set flush right."""
+def html_table(rows: Sequence[Sequence[str]], right: Sequence[bool], heading: bool = True) -> str:
+    """`right` says which columns are set flush right."""
 
     def cell(tag: str, text: str, flush: bool) -> str:
         style = f"text-align:{'right' if flush else 'left'}" + ";white-space:nowrap" * (len(text) <= MAX_UNBROKEN)
@@ -142,7 +142,7 @@ def html_table(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> str:
     def line(tag: str, cells: Sequence[str]) -> str:
         return f"<tr>{''.join(cell(tag, text, flush) for text, flush in zip(cells, right))}</tr>"
 
-    lines = "".join(line("td" if index else "th", cells) for index, cells in enumerate(rows))
+    lines = "".join(line("th" if heading and not index else "td", cells) for index, cells in enumerate(rows))
     return f'<table class="tex2jax_ignore mathjax_ignore">{lines}</table>'  # or dollar signs would start a formula
 
 

@@ -89,6 +89,25 @@ def test_the_report_may_not_be_a_model(source, tmp_path):
     assert source.read_bytes() == BERT
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    ["optimize -o", "optimize -o o.onnx --report", "show -o", "strip -o o.onnx --weights", "compare --json"],
+)
+def test_no_output_takes_the_place_of_the_weights(tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(onnx.load_from_string(BERT), "in.onnx", save_as_external_data=True, location="in.data")
+    weights, (name, *flags) = (tmp_path / "in.data").read_bytes(), arguments.split()
+    with pytest.raises(eqsat.EqsatError, match=r"in\.data: this would overwrite the model's weights"):
+        command(name, "in.onnx", *flags, "in.data")
+    assert (tmp_path / "in.data").read_bytes() == weights
+
+
+def test_the_report_may_not_be_the_feeds(source, tmp_path):
+    np.savez(feeds := tmp_path / "feeds.npz", input_ids=[[1, 2]])
+    with pytest.raises(eqsat.EqsatError, match="would overwrite an input"):
+        command("optimize", source, "-o", tmp_path / "out.onnx", "--feeds", feeds, "--report", feeds)
+
+
 @pytest.mark.parametrize("limit", [100, 10_000, 100_000])
 def test_a_full_disk_leaves_the_earlier_output(source, tmp_path, limit):
     def small_files():

@@ -130,5 +130,5 @@ def test_the_command(tmp_path):
     saved = json.loads((tmp_path / "t.json").read_text())
     assert (saved["version"], [row["nodes"] for row in saved["rows"]]) == (1, [7, 1])
     assert [row["model"] for row in csv.DictReader((tmp_path / "t.csv").read_text().splitlines())] == ["'=mask"] * 2
-    with pytest.raises(EqsatError, match="would overwrite a model"):
+    with pytest.raises(EqsatError, match="would overwrite the model"):
         command("compare", path, "--csv", path)

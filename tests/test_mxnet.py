@@ -76,6 +76,19 @@ def test_a_loss_keeps_its_label_except_in_onnx(tmp_path):
     assert list(converted.inputs) == ["data", "fc_w", "fc_b"]
 
 
+def test_only_onnx_is_written_under_its_suffix(tmp_path):
+    path = written(tmp_path, "m.json", symbol(("conv", "relu", "data", {}), DENSE))
+    with pytest.raises(EqsatError, match="the graph is MXNet, not ONNX"):
+        eqsat.load(path).save(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("opset", [0, 99])
+def test_a_conversion_needs_an_opset_that_exists(tmp_path, opset):
+    path = written(tmp_path, "m.json", symbol(("conv", "relu", "data", {}), DENSE))
+    with pytest.raises(EqsatError, match="the opset must be from 7 to"):
+        eqsat.optimize(path, input_shapes={"data": [1, 3]}, to="onnx", opset=opset)
+
+
 def test_the_oldest_dialect_implies_statistics_and_rounds_pools_up(tmp_path):
     pool = ("pool", "Pooling", "bn", {"kernel": "(2, 2)", "stride": "(2, 2)", "pool_type": "max"})
     path = written(tmp_path, "m-symbol.json", symbol(("bn", "BatchNorm", "x g b", {"eps": "0"}), pool, key="param"))

@@ -106,6 +106,11 @@ def test_a_higher_opset_brings_its_composites():
         ({"extractor": "best"}, "no extractor is named 'best'"),
         ({"opset": 9}, "opset"),
         ({"format": "keras"}, "keras"),
+        ({"input_shapes": {"x": ["1.5"]}}, "cannot have the size '1.5'"),
+        ({"input_shapes": {"x": [10**20]}}, "cannot have the size"),
+        ({"tolerance": float("nan")}, "tolerance must be a number from 0 up"),
+        ({"budget": 5}, "a budget is an eqsat.Budget"),
+        ({"feeds": {"x": [[1], [1, 2]]}}, "rows of different lengths"),
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
 )
@@ -113,3 +118,19 @@ def test_a_wrong_option_is_named(tmp_path, keywords, message):
     onnx.save(default_mask(), tmp_path / "in.onnx")
     with pytest.raises(eqsat.EqsatError, match=message):
         eqsat.optimize(tmp_path / "in.onnx", **keywords)
+
+
+@pytest.mark.parametrize("keyword", ["dims", "typical_sizes"])
+@pytest.mark.parametrize("size", [-1, 2.5, "2", 10**20])
+def test_a_size_is_a_whole_number(keyword, size):
+    with pytest.raises(eqsat.EqsatError, match="'n' cannot have the size"):
+        eqsat.optimize(model(SIZED), **{keyword: {"n": size}})
+
+
+def test_none_leaves_an_axis_dynamic():
+    assert str(eqsat.optimize(model(SIZED), input_shapes={"x": [None, 4]}).graph.inputs["x"]) == "float32[n, 4]"
+
+
+def test_a_budget_is_finite():
+    with pytest.raises(eqsat.EqsatError, match="finite"):
+        eqsat.Budget(growth=float("inf"))

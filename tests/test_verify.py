@@ -167,3 +167,20 @@ def test_a_report_of_version_1_opens(tmp_path):
     path.write_text(json.dumps({**stored, "version": 99}))
     with pytest.raises(eqsat.EqsatError, match="version 99"):
         eqsat.Report.load(path)
+
+
+def test_a_truth_value_may_choose_a_row():
+    text = "(bool[3] b) => (float[3,2] y) { i = Cast<to=7>(b) y = Gather(w, i) }"
+    assert eqsat.optimize(model(text, w=normal(2, 2))).report.verified
+
+
+def test_a_feed_does_not_wrap_around():
+    with pytest.raises(eqsat.EqsatError, match="a number that int32 cannot hold"):
+        eqsat.optimize(model("(int32[1] x) => (int32[1] y) { y = Abs(x) }"), feeds={"x": [2**40]})
+
+
+def test_damaged_compressed_feeds(tmp_path):
+    np.savez_compressed(path := tmp_path / "feeds.npz", x=normal(200, 3))
+    path.write_bytes((data := path.read_bytes())[:60] + b"\xff" * 20 + data[80:])
+    with pytest.raises(eqsat.EqsatError, match=r"feeds\.npz: "):
+        eqsat.optimize(model(RELU), feeds=path)

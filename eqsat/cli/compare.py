@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from eqsat.cli.arguments import FILE, names, sizes
+from eqsat.cli.outputs import check_outputs
 from eqsat.cli.terminal import progress
 
 
@@ -45,13 +46,10 @@ from eqsat.cli.terminal import progress
 def compare(models: tuple[Path, ...], json: Path | None, csv: Path | None, markdown: bool, **options: Any) -> None:
     """Optimize each MODEL by greedy passes, by saturation and by the other tools installed, and tabulate."""
     from eqsat.comparison import side_by_side
-    from eqsat.files import check_writable, failure, replacing
+    from eqsat.files import replacing
     from eqsat.options import library_with
 
-    for path in filter(None, (json, csv)):
-        if path.resolve() in [model.resolve() for model in models]:
-            raise failure(path, "the table would overwrite a model")
-        check_writable(path)
+    check_outputs([json, csv], models, (options["feeds"], *options["rules"]))
     options.update(
         tools=names(options["tools"]) or None, skip=names(options["skip"]), rules=library_with(options["rules"])
     )

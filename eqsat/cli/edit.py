@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from eqsat.cli.arguments import FILE, names
+from eqsat.cli.outputs import check_outputs
 
 if TYPE_CHECKING:
     from eqsat.graph import Graph
@@ -51,10 +52,10 @@ def edit(
         raise click.UsageError("give at least one of --remove, --insert, --replace, --inputs and --outputs")
     from eqsat.edit import cut
     from eqsat.errors import printable
-    from eqsat.files import about, check_writable
+    from eqsat.files import about
     from eqsat.formats import load
 
-    check_writable(output)
+    check_outputs([output], [model], format=format, in_place=True)
     original = load(model, format)
     with about(model):
         part = cut(original, names(inputs), names(outputs)) if inputs or outputs else original

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from eqsat.cli.arguments import FILE, names
+from eqsat.cli.outputs import check_outputs
 from eqsat.cli.terminal import progress
 
 
@@ -23,7 +24,7 @@ from eqsat.cli.terminal import progress
 @click.option("--skip", multiple=True, metavar="NAME,...", help="Rules or families to leave out.")
 @click.option("--exact", is_flag=True, help="Use only rules that change no floating-point result.")
 @click.option("--opset", type=int, help="Raise the ONNX opset.")
-@click.option("--cost", default="latency", show_default=True, metavar="NAME", help="latency, nodes or flops.")
+@click.option("--cost", default="latency", show_default=True, metavar="NAME", help="latency, nodes, flops or measured.")
 @click.option("--format", metavar="NAME", help="The format of MODEL, where its content does not tell.")
 def explain(
     model: Path,
@@ -35,17 +36,16 @@ def explain(
     **options: Any,
 ) -> None:
     """Print the rules that lead from the expression of VALUE in MODEL to that in the result; by default, of all."""
+    if rounds and why_not:
+        raise click.UsageError("give either --rounds or --why-not")
     from eqsat import api
-    from eqsat.files import about, check_writable, failure
+    from eqsat.files import about, failure
     from eqsat.options import library_with
 
     for path, suffixes in ((draw, (".svg", ".dot")), (egraph, (".svg", ".dot", ".json"))):
         if path and path.suffix.lower() not in suffixes:
             raise failure(path, f"the name must end in {' or '.join(suffixes)}")
-        if path and path.resolve() == model.resolve():
-            raise failure(path, "this would overwrite the model")
-        if path:
-            check_writable(path)
+    check_outputs([draw, egraph], [model], options["rules"], options["format"])
     options.update(skip=names(options["skip"]), rules=library_with(options["rules"]))
     with progress() as say:
         trace = rounds and options["strategy"] == "saturation"

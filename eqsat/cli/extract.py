@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from eqsat.cli.arguments import FILE
+from eqsat.cli.outputs import check_outputs
 
 
 @click.command()
@@ -16,9 +17,9 @@ from eqsat.cli.arguments import FILE
 def extract(egraph: Path, output: Path, time_limit: float, extractor: str) -> None:
     """Choose the cheapest acyclic graph in an EGRAPH file of the egraph-serialize format."""
     from eqsat.extract.serialized import extract_file
-    from eqsat.files import check_writable, replacing
+    from eqsat.files import replacing
 
-    check_writable(output)
+    check_outputs([output], [], [egraph])
     answer = extract_file(egraph, time_limit, extractor)
     with replacing(output) as file:
         file.write(json.dumps(answer, indent=1).encode() + b"\n")

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from eqsat.cli.arguments import FILE, names, shapes, sizes
+from eqsat.cli.outputs import check_outputs
 from eqsat.cli.terminal import print_report, progress
 
 NOT_NEGATIVE = click.FloatRange(min=0)
@@ -61,14 +62,11 @@ NOT_NEGATIVE = click.FloatRange(min=0)
 def optimize(model: Path, output: Path, report: Path | None, **options: Any) -> None:
     """Write the cheapest graph found that computes what MODEL does."""
     from eqsat import api
-    from eqsat.files import check_writable, failure
     from eqsat.options import library_with
     from eqsat.report import VerificationError
 
-    if report and report.resolve() in (model.resolve(), output.resolve()):
-        raise failure(report, "the report would overwrite a model")
-    for path in filter(None, (output, report)):
-        check_writable(path)
+    others = (options["feeds"], options["profile"], *options["rules"])
+    check_outputs([output, report], [model], others, options["format"], in_place=True)
     options.update({key: names(options[key]) for key in ("skip", "outputs", "protect")})
     options["rules"] = library_with(options["rules"])
     if order := options["order"]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from eqsat.cli.arguments import FILE
+from eqsat.cli.outputs import check_outputs
 
 
 @click.command()
@@ -18,13 +19,11 @@ def restore(model: Path, output: Path, weights: Path | None, random: int | None,
     if (weights is None) == (random is None):
         raise click.UsageError("give either --weights or --random")
     from eqsat import edit
-    from eqsat.files import about, check_writable, failure
+    from eqsat.files import about
     from eqsat.formats import load
     from eqsat.show.program import counted
 
-    if weights and weights.resolve() == output.resolve():
-        raise failure(output, "the model would overwrite the weights")
-    check_writable(output)
+    check_outputs([output], [model], [weights], format, in_place=True)
     graph = load(model, format)
     with about(None if weights else model):  # an error about weights names their file
         restored = edit.restore(graph, weights, random=random)

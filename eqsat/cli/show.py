@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from eqsat.cli.arguments import FILE
+from eqsat.cli.outputs import check_outputs
 
 PICTURES = (".svg", ".dot", ".png", ".pdf", ".jpg")  # `draw` refuses those that it cannot write
 
@@ -13,19 +14,16 @@ PICTURES = (".svg", ".dot", ".png", ".pdf", ".jpg")  # `draw` refuses those that
 @click.command()
 @click.argument("model", type=FILE)
 @click.option("--node", metavar="NAME", help="Describe one value, given by its name or its node's name or number.")
-@click.option("-o", "--output", type=FILE, help="Draw it in a .svg or .dot file, or write the text to any other.")
+@click.option("-o", "--output", type=FILE, help="Draw it in a .svg or .dot file, or write the text to a file.")
 @click.option("--format", metavar="NAME", help="The format of MODEL, where its content does not tell.")
 def show(model: Path, node: str | None, output: Path | None, format: str | None) -> None:
     """Print MODEL as a short program in ordinary notation."""
-    from eqsat.files import about, check_writable, failure, replacing
+    from eqsat.files import about, replacing
     from eqsat.formats import load
     from eqsat.show import describe, listing
     from eqsat.show.lookup import Index
 
-    if output:
-        check_writable(output)
-        if output.resolve() == model.resolve():
-            raise failure(output, "the output would overwrite the model")
+    check_outputs([output], [model], format=format)
     graph = load(model, format)
     if output and output.suffix.lower() in PICTURES:
         from eqsat.draw import draw

@@ -1,10 +1,12 @@
 """`eqsat strip`."""
 
+import os
 from pathlib import Path
 
 import click
 
 from eqsat.cli.arguments import FILE, names
+from eqsat.cli.outputs import check_outputs
 
 
 @click.command()
@@ -16,16 +18,13 @@ from eqsat.cli.arguments import FILE, names
 def strip(model: Path, output: Path, weights: Path | None, keep: tuple[str, ...], format: str | None) -> None:
     """Write the structure of MODEL without its learned weights."""
     from eqsat import edit
-    from eqsat.files import about, check_writable, failure
+    from eqsat.files import about, failure
     from eqsat.formats import load
     from eqsat.show.program import counted, in_units
 
-    if weights and weights.resolve() in (model.resolve(), output.resolve()):
-        raise failure(weights, "the weights would overwrite a model")
-    if not weights and output.resolve() == model.resolve():
+    check_outputs([output, weights], [model], format=format, in_place=True)
+    if not weights and os.path.realpath(output) == os.path.realpath(model):
         raise failure(output, "its weights would be lost; give --weights, or another output")
-    for path in filter(None, (output, weights)):
-        check_writable(path)
     graph = load(model, format)
     with about(model):
         stripped, taken = edit.strip(graph, names(keep))

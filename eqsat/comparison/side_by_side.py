@@ -22,7 +22,7 @@ from eqsat.formats import load
 from eqsat.formats.onnx.format import Onnx
 from eqsat.formats.onnx.runtime import has_onnxruntime
 from eqsat.graph import Graph
-from eqsat.interface import check_names, dim_names
+from eqsat.interface import check_names, check_sizes, dim_names
 from eqsat.ops.format import Feeds
 from eqsat.options import selected_rules
 from eqsat.sketch import as_graph
@@ -63,7 +63,7 @@ def compare(
     if latency and not has_onnxruntime():
         raise EqsatError("measuring latency needs ONNX Runtime, which the extra eqsat[onnxruntime] brings")
     subjects = [_subject(name, model, feeds) for name, model in named(models).items()]
-    check_names(typical_sizes or (), [dim for subject in subjects for dim in dim_names(subject.graph)], "dimension")
+    check_sizes(typical_sizes or {}, [dim for subject in subjects for dim in dim_names(subject.graph)])
     rows = []
     for subject in subjects:
         sizes = {dim: size for dim, size in (typical_sizes or {}).items() if dim in dim_names(subject.graph)}

@@ -68,6 +68,8 @@ def restore(model: Any, weights: PathLike | Mapping[str, Any] | None = None, *, 
     graph = load(model)
     if (weights is None) == (random is None):
         raise EqsatError("give either the weights or a seed for random ones")
+    if random is not None and random < 0:
+        raise EqsatError("a seed cannot be negative")
     if weights is None and not graph.missing:
         raise EqsatError("no weight is missing; strip the model first")
     if weights is None:

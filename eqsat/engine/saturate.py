@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 from eqsat.engine.egraph import EGraph, Match
 from eqsat.engine.matcher import Matcher
+from eqsat.errors import EqsatError
 from eqsat.files import scratch_folder
 from eqsat.graph.constants import SMALL, Constant, Derived, literal
 from eqsat.ops import Const, Term
@@ -34,6 +36,10 @@ class Budget:
     rounds: int = 40
     growth: float = 8  # new e-nodes for each that the stage starts with
     spare: int = 3000  # new e-nodes beyond those
+
+    def __post_init__(self) -> None:
+        if not all(0 <= amount < math.inf for amount in (self.rounds, self.growth, self.spare)):
+            raise EqsatError(f"a budget's figures are finite and not negative, unlike those of {self}")
 
     def nodes(self, start: int) -> int:
         return int(start * (1 + self.growth)) + self.spare

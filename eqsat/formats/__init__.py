@@ -102,4 +102,4 @@ def retarget(graph: Graph, to: str | None, opset: int | None) -> tuple[Graph, Fo
     from eqsat.formats.vocabulary import Tabled
 
     graph = graph.format.exportable(graph) if isinstance(graph.format, Tabled) else graph
-    return graph, Onnx.new(opset or DEFAULT_OPSET)
+    return graph, Onnx.new(DEFAULT_OPSET if opset is None else opset)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eqsat.errors import EqsatError, printable
-from eqsat.files import PathLike
+from eqsat.files import PathLike, failure
 from eqsat.graph.constants import Constant
 from eqsat.graph.types import TensorType
 
@@ -80,6 +80,8 @@ class Graph:
 
     def save(self, path: PathLike) -> None:
         """Writes the graph in its format, atomically."""
+        if Path(path).suffix.lower() == ".onnx" and self.format.name != "ONNX":
+            raise failure(path, f"the graph is {self.format.name}, not ONNX; `optimize` can convert it")
         self.format.save(self, Path(path))
 
     def draw(self, around: str | None = None, limit: int | None = None) -> Picture:

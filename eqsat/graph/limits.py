@@ -5,6 +5,7 @@ from eqsat.errors import EqsatError, printable
 MAX_NODES = 2_000_000
 MAX_NESTING = 24  # of bodies inside bodies
 MAX_RANK = 32
+MAX_SIZE = 2**31 - 1  # of an axis that the user fixes
 
 
 def check_rank(rank: int, name: str) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations
@@ -21,6 +22,8 @@ from eqsat.ops.format import Feeds
 from eqsat.ops.op import Ref
 from eqsat.rules.patterns import subterms
 
+# zipfile raises RuntimeError for a password, and for a compression that it lacks.
+UNREADABLE = (ValueError, OSError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error)
 MAX_ELEMENTS = 1 << 28
 IMAGES, SOUND = (224, 28, 227, 299), 16000  # sizes that networks are built for
 # Tried in turn: the size of a leading axis, that of the others, and how far each name is from the one before.
@@ -47,26 +50,30 @@ def read_feeds(feeds: PathLike | Mapping[str, Any], graph: Graph) -> Feeds:
                 raise ValueError("it is not an .npz file, as numpy.savez writes")
             file.seek(0)
             return _fitted(dict(np.load(file, allow_pickle=False)), graph)
-        except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, EqsatError) as error:
+        except (*UNREADABLE, EqsatError) as error:
             raise failure(feeds, brief(error)) from error
 
 
 def _fitted(feeds: Mapping[str, Any], graph: Graph) -> Feeds:
     if missing := [name for name in graph.inputs if name not in feeds and name not in graph.defaults]:
         raise EqsatError(printable(f"the feeds lack the input '{missing[0]}'; they have {', '.join(feeds) or 'none'}"))
-    fitted = {}
-    for name, type in graph.inputs.items():
-        if name in feeds and type.dtype == UNKNOWN:
-            fitted[name] = feeds[name]
-        elif name in feeds:
-            array = np.asarray(feeds[name])
-            convertible = np.can_cast(array.dtype, type.dtype, "same_kind") or (
-                type.dtype in INTEGERS | {BOOL} and array.dtype.kind in "iub"
-            )
-            if not convertible or type.conflicts_with(TensorType(type.dtype, array.shape)):
-                raise EqsatError(printable(f"the feed '{name}' is {TensorType(array.dtype, array.shape)}, not {type}"))
-            fitted[name] = array.astype(type.dtype)
-    return fitted
+    return {name: _fitted_one(name, feeds[name], type) for name, type in graph.inputs.items() if name in feeds}
+
+
+def _fitted_one(name: str, feed: Any, type: TensorType) -> Any:
+    if type.dtype == UNKNOWN:
+        return feed
+    try:
+        array = np.asarray(feed)
+    except ValueError:
+        raise EqsatError(printable(f"the feed '{name}' has rows of different lengths")) from None
+    is_whole = type.dtype in INTEGERS | {BOOL} and array.dtype.kind in "iub"
+    convertible = is_whole or np.can_cast(array.dtype, type.dtype, "same_kind")
+    if not convertible or type.conflicts_with(TensorType(type.dtype, array.shape)):
+        raise EqsatError(printable(f"the feed '{name}' is {TensorType(array.dtype, array.shape)}, not {type}"))
+    if is_whole and (array.astype(type.dtype) != array).any():
+        raise EqsatError(printable(f"the feed '{name}' has a number that {type.dtype} cannot hold"))
+    return array.astype(type.dtype)
 
 
 def generated(graph: Graph) -> Iterator[Feeds]:
@@ -121,7 +128,7 @@ def _drawn(name: str, type: TensorType, sizes: Mapping[str, int], role: Role, rn
         return np.asarray(
             rng.random(shape) + 0.5 if role.positive else rng.standard_normal(shape, "f") * spread, type.dtype
         )
-    if role.rows or (type.dtype.itemsize == 1 and type.dtype != BOOL):
+    if type.dtype != BOOL and (role.rows or type.dtype.itemsize == 1):
         return np.asarray(rng.integers(0, min(role.rows or 128, np.iinfo(type.dtype).max), shape), type.dtype)
     if len(shape) < 2 and type.dtype != BOOL:  # lengths and counts
         return np.asarray(rng.integers(1, 3, shape), type.dtype)

@@ -8,7 +8,9 @@ from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+from onnx.defs import onnx_opset_version
 
+from eqsat.errors import EqsatError
 from eqsat.formats.onnx import kernels, meanings, opaque, runtime, spellings, write
 from eqsat.graph import Constant, DType, Graph, Node
 from eqsat.ops import Facts, Op, Term, declared
@@ -32,6 +34,9 @@ class Onnx(Format):
     @classmethod
     def new(cls, opset: int = DEFAULT_OPSET) -> Onnx:
         """For a graph that did not come from an ONNX file."""
+        oldest, newest = meanings.OLDEST_OPSET, onnx_opset_version()
+        if not oldest <= opset <= newest:
+            raise EqsatError(f"the opset must be from {oldest} to {newest}, and is {opset}")
         imports = [helper.make_opsetid("", opset)]
         version = max(helper.find_min_ir_version_for(imports), 4)
         return cls(ModelProto(ir_version=version, opset_import=imports, producer_name="eqsat"))
