@@ -16,6 +16,9 @@ TOLERANCE = 0.02
 MAX_RELAXATIONS = 16
 SPARE_ITERATIONS = 2000
 """The simplex method gets this many over all relaxations, and one more for each column."""
+PATIENCE, PROGRESS = 2, 0.01
+"""A large program is given up once this many relaxations in a row have closed less than this share of the gap."""
+LARGE = 2000  # columns
 
 # What an exhaustive search spends on finding good choices, before it turns to the proof.
 WARM_UP_ROUNDS = 30
@@ -28,6 +31,7 @@ def solve_within_budget(best: Best, program: Program, clock: Clock) -> None:
     solver = _solver(program, clock)
     budget = len(program.cost) + SPARE_ITERATIONS
     cases: list[tuple[float, int, dict[int, int]]] = [(best.bound, 0, {})]  # bound, tie-breaker, fixed columns
+    gaps: list[float] = []
     for step in range(MAX_RELAXATIONS):
         known, _, fixed = heapq.heappop(cases)
         values, bound = solver.relax(fixed, budget - solver.iterations)
@@ -36,6 +40,9 @@ def solve_within_budget(best: Best, program: Program, clock: Clock) -> None:
         if bound < best.cost:
             _round(best, program, values, clock)
         if best.is_within(TOLERANCE) or solver.iterations >= budget or clock.expired():
+            return
+        gaps.append(best.cost - best.bound)
+        if len(program.cost) > LARGE and step >= PATIENCE and gaps[-1] > (1 - PROGRESS) * gaps[-1 - PATIENCE]:
             return
         if not program.cut_off(values) and (column := program.most_undecided(values)) is not None:
             heapq.heappush(cases, (bound, 2 * step + 1, fixed | {column: 0}))
