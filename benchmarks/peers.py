@@ -13,7 +13,7 @@ import eqsat
 
 PYTHON_PEERS = ("onnxsim", "onnxslim", "onnxscript")
 PEERS = (*PYTHON_PEERS, "onnxruntime")
-HEADINGS = ("Model", "Nodes", *PEERS[:3], "ONNX Runtime", "eqsat", "Nodes left", "Seconds", "Latency")
+HEADINGS = ("Model", "Nodes", *PEERS[:3], "ONNX Runtime", "eqsat", "Node ratio", "Time ratio", "Latency ratio")
 
 
 def measured(path):
