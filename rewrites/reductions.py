@@ -2,8 +2,9 @@
 
 from eqsat.graph import Shape, dims
 from eqsat.graph.types import aligned
-from eqsat.ops import ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Reshape, Term
-from eqsat.rules import ROUNDING, Head, any_of, rule, variables
+from eqsat.ops import GlobalMaxPool, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Reshape, Term
+from eqsat.ops.reductions import spatial_axes
+from eqsat.rules import FINITE, ROUNDING, Head, any_of, rule, variables
 
 from .common import EXPLORE, WIDE, a, are_distinct, b, c, is_gentle, k, reshaped, s, same_shapes, x
 from .layout import reduce
@@ -44,6 +45,13 @@ RULES = [
         lambda root, x: reshaped(x, root.shape),
         when=lambda reduce, x: all(x.shape[axis] == 1 for axis in reduce.attrs[0]),
         says="Reshape(x)",
+    ),
+    rule(
+        "global-pool-is-max",
+        GlobalMaxPool(x),
+        lambda x: ReduceMax(x, spatial_axes(x.rank), True),
+        tags=FINITE,
+        says="ReduceMax(x) over the spatial axes",
     ),
     rule(
         "merge-reductions",

@@ -170,6 +170,7 @@ ALGEBRA = {
     "negations around an odd function": (lambda x=X: -op.Tanh(-x), "Tanh"),
     "a negation in an even function": (lambda x=X: op.Cos(-x) + (-x) ** 2, "Add Cos Pow"),
     "negations around a maximum": (lambda x=X, y=Y: -op.Max(-x, -y), "Min"),
+    "a flattened global pool": (lambda x=IMAGE: op.Flatten(op.GlobalMaxPool(x)), "ReduceMax"),
     "negations around a reduction": (lambda x=X: -op.ReduceMax(-x, [1]), "ReduceMin"),
     "negations in a comparison": (lambda x=X, y=Y: -x < -y, "Less"),
     "a minus one": (lambda x=X, y=Y: y + x * -1, "Sub"),

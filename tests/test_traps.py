@@ -176,6 +176,18 @@ TRAPS = {
         {},
     ),
     "ArgMax of NaN": (model("() => (int64[1] y) { y = ArgMax(d) }", d=floats(1, np.nan, 3)), {}),
+    **{
+        f"{op} of a stored {last}": (
+            model(f"() => (float[1,1,1] y) {{ y = {op}(d) }}", d=np.float32([[[x, last]]])),
+            {},
+        )
+        for op in ("ReduceMax", "ReduceMin", "GlobalMaxPool", "MaxPool<kernel_shape=[2]>")
+        for x, last in ((1, np.nan), (-np.inf, -np.inf))
+    },
+    "a global pool of a masked value": (
+        model("(float[1,2,1] x) => (float[1,2,1] y) { a = Add(x, m) y = GlobalMaxPool(a) }", m=floats([0], [-np.inf])),
+        {"x": floats([[1], [2]])},
+    ),
     "NonZero of a scalar": (model("() => (int64[?,?] y) { y = NonZero(d) }", d=np.int64(0)), {}),
     "an infinite default": (
         model("(float[2] m) => (float[2] y) { y = Mul(m, z) }", m=floats(0, -np.inf), z=floats(0)),
@@ -203,6 +215,11 @@ def test_an_exact_result_pools_a_nan_with_its_pad():
     text = "(float[1,1,3] x) => (float[1,1,2] y) { r = Relu(x) p = Pad(r, n)"
     text += " y = MaxPool<kernel_shape=[2], strides=[2]>(p) }"
     before, x = model(text, n=ints(0, 0, 1, 0, 0, 0)), floats(np.nan, 1, 2).reshape(1, 1, 3)
+    np.testing.assert_array_equal(outputs(eqsat.optimize(before, exact=True).model, x=x), outputs(before, x=x))
+
+
+def test_an_exact_global_pool_passes_over_a_nan():
+    before, x = model("(float[1,2,1] x) => (float[1,2,1] y) { y = GlobalMaxPool(x) }"), floats([[np.nan], [-np.inf]])
     np.testing.assert_array_equal(outputs(eqsat.optimize(before, exact=True).model, x=x), outputs(before, x=x))
 
 

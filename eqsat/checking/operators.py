@@ -271,6 +271,11 @@ def _pool(p: Place) -> None:
     p.attr("count_pads", p.draw.chance(0.5))
 
 
+@draws(ops.GlobalMaxPool)
+def _global_pool(p: Place) -> None:
+    p.operand(0, _image(p))
+
+
 @draws(ops.BatchNorm)
 def _batch_norm(p: Place) -> None:
     channels = p.operand(0, p.shape).shape[1:2]

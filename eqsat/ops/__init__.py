@@ -93,6 +93,7 @@ from eqsat.ops.products import (
 )
 from eqsat.ops.reductions import (
     REDUCTIONS,
+    GlobalMaxPool,
     LogSoftmax,
     ReduceMax,
     ReduceMean,
@@ -138,6 +139,7 @@ __all__ = [
     "GatherElements",
     "Gelu",
     "Gemm",
+    "GlobalMaxPool",
     "HardSigmoid",
     "HardSwish",
     "Identity",

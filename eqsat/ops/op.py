@@ -328,6 +328,8 @@ def fold(op: Op, attrs: Attrs, operands: Sequence[Facts], result: Facts, checked
         return None
     if op.name == "Cast" and values[0].is_weight and values[0].dtype.name.endswith("int8") and result.dtype.kind == "f":
         return None  # a quantized weight stays one
+    if _is_unsettled_extreme(op, values):
+        return None
 
     checked = checked and result.dtype.kind == "f" and size > 0 and Trait.MOVES not in op.traits
     key = (op, attrs, values, checked)
@@ -359,6 +361,13 @@ def fold(op: Op, attrs: Attrs, operands: Sequence[Facts], result: Facts, checked
     if any(isinstance(value, Derived) and value.depth >= MAX_FOLD_DEPTH for value in values):
         return None
     return derived(key, (result.dtype, shape), compute, values)
+
+
+def _is_unsettled_extreme(op: Op, values: Sequence[Constant]) -> bool:
+    """Runtimes disagree on a maximum among NaNs, and ONNX Runtime's pools give the lowest finite float for -inf."""
+    if op.name in ("MaxPool", "GlobalMaxPool"):
+        return values[0].summary.nan or values[0].summary.low == -math.inf
+    return op.name in ("ReduceMax", "ReduceMin") and values[0].summary.nan
 
 
 def _shortcut(op: Op, attrs: Attrs, value: Constant, result: Facts) -> Constant | None:

@@ -74,6 +74,23 @@ ReduceMax = _reduction("ReduceMax", _extreme(np.max, 0), bounds=_extreme_bounds,
 ReduceMin = _reduction("ReduceMin", _extreme(np.min, 1), bounds=_extreme_bounds, finite=_never_empty)
 REDUCTIONS = [ReduceSum, ReduceProd, ReduceMean, ReduceMax, ReduceMin]
 
+
+def spatial_axes(rank: int) -> Axes:
+    if rank < 3:
+        raise Mismatch("a pool needs a spatial axis")
+    return tuple(range(2, rank))
+
+
+# Not a ReduceMax, since ONNX Runtime's pools pass over NaN and -inf.
+GlobalMaxPool = Op(
+    "GlobalMaxPool",
+    1,
+    (),
+    lambda x: _reduced(x, spatial_axes(len(x.dims)), True),
+    lambda x: x.max(spatial_axes(x.ndim), keepdims=True),
+    bounds=lambda x: x.bounds if x.bounds.finite else ANYTHING,
+    flops=lambda x: math.prod(x[2:]),
+)
 Softmax = _along(
     "Softmax",
     lambda x, axis: np.exp(_log_softmax(x, axis)).astype(x.dtype),

@@ -252,7 +252,7 @@ def convolutions(b, _):
 
     def parallel(b, y):
         (channels,) = concrete(y.shape[1:2])
-        count, groups = y.rank - 2, b.pick(1, 1, channels)
+        count, groups = y.rank - 2, b.pick(1, 1, channels or 1)
         for size in b.rng.choices((1, 3), k=2):
             w = b.weight(y.dtype, (channels, channels // groups, *[size] * count))
             one = b.op("Conv", y, w, pads=[size // 2] * 2 * count, group=groups)

@@ -19,6 +19,7 @@ from eqsat.ops import Op, Sliding, Term
 from eqsat.ops.format import Scope
 from eqsat.ops.layout import WHOLE, window
 from eqsat.ops.op import concrete
+from eqsat.ops.reductions import spatial_axes
 
 OLDEST_OPSET = 7
 
@@ -385,9 +386,10 @@ def _reduce(n: Read) -> Term | None:
 
 
 @means("GlobalAveragePool GlobalMaxPool")
-def _global_pool(n: Read) -> Term | None:
-    op = ops.ReduceMean if n.node.op == "GlobalAveragePool" else ops.ReduceMax
-    return op(n[0], tuple(range(2, n[0].rank)), True) if n[0].rank > 2 else None
+def _global_pool(n: Read) -> Term:
+    if n.node.op == "GlobalMaxPool":
+        return ops.GlobalMaxPool(n[0])
+    return ops.ReduceMean(n[0], spatial_axes(n[0].rank), True)
 
 
 @means("Softmax LogSoftmax", "axis")

@@ -67,6 +67,7 @@ spells(*(op for op in PLAIN.values() if op is not ops.HardSwish), ops.Identity, 
 spells(ops.LeakyRelu, ops.Elu, ops.Selu, ops.HardSigmoid, ops.Transpose, ops.Gather, ops.GatherElements)(
     lambda target, term, *_: Spelling(term.op.name, term.args, dict(zip(term.op.attrs, term.attrs)))
 )
+spells(ops.GlobalMaxPool)(lambda target, term, x: Spelling("GlobalMaxPool", [x]))
 spells(ops.FMod)(lambda target, term, x, y: Spelling("Mod", [x, y], {"fmod": 1}))
 spells(ops.Cast)(lambda target, term, x, dtype: Spelling("Cast", [x], {"to": code_of(dtype)}))
 spells(ops.Concat)(lambda target, term, operands, axis: Spelling("Concat", operands, {"axis": axis}))
