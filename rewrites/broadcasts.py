@@ -5,8 +5,8 @@ import numpy as np
 from eqsat.graph import Shape, dims
 from eqsat.graph.constants import SMALL
 from eqsat.graph.types import INT64, aligned
-from eqsat.ops import Expand, Gather, Reshape, Term, Tile, Transpose, Where, const
-from eqsat.rules import Kind, rule, same_type, variable, widened
+from eqsat.ops import Div, Expand, FMod, Gather, Mod, Reshape, Term, Tile, Transpose, Where, const
+from eqsat.rules import Head, Kind, rule, same_type, variable, widened
 
 from .common import (
     EXPLORE,
@@ -24,6 +24,13 @@ from .common import (
 )
 
 row = variable("row", Kind("a vector", None, lambda op, attrs, facts: len(facts.shape or ()) == 1 and not facts.value))
+
+
+def cannot_newly_fail(root: Term, g: Head, b: Term) -> bool:
+    """An integer division by zero is an error, unless the result is empty."""
+    if g.op not in (Div, Mod, FMod) or root.dtype.kind == "f" or not b.bounds.low <= 0 <= b.bounds.high:
+        return True
+    return all(dims.span(dim)[0] > 0 for dim in root.shape)
 
 
 def repeated(x: Term, s: Shape, t: Shape) -> Term | None:
@@ -61,12 +68,14 @@ RULES = [
         "expand-after-left",
         g(Expand(a, s), b),
         lambda root, g, a, b: widened(g(a, b), root.shape),
+        when=cannot_newly_fail,
         says="Expand(g(a, b))",
     ),
     rule(
         "expand-after-right",
         g(a, Expand(b, s)),
         lambda root, g, a, b: widened(g(a, b), root.shape),
+        when=cannot_newly_fail,
         says="Expand(g(a, b))",
     ),
     rule("leading-ones-left", g(Reshape(row, s), a), g(row, a), when=is_broadcast_anyway, stage=EXPLORE),

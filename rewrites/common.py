@@ -50,6 +50,11 @@ def is_finite(c: Term) -> bool:
     return magnitude(c) < np.inf
 
 
+def is_scale(c: Term) -> bool:
+    """A weight that takes it in stays far from overflowing, and so do the terms of its products."""
+    return magnitude(c) <= MODERATE**4
+
+
 def is_bias(c: Term) -> bool:
     """Not a constant that is added and taken away again in order to round."""
     return magnitude(c) <= (MODERATE**2 if c.dtype in WIDE else MODERATE)

@@ -41,6 +41,7 @@ from .common import (
     d,
     is_finite,
     is_moderate,
+    is_scale,
     laid,
     one_row,
     reshaped,
@@ -86,7 +87,7 @@ def shift_before(x: Term, c: Term, w: Term, sliding: Sliding, groups: int) -> Te
 
 
 def is_not_widened(x: Term, c: Term) -> bool:
-    return (x * c).shape == x.shape and is_finite(c)
+    return (x * c).shape == x.shape and is_scale(c)
 
 
 def with_bias(root: Term, conv: Head, x: Term, y: Term, c: Term) -> Term:
@@ -178,6 +179,11 @@ def as_image(root: Term, conv: Head, x: Term, w: Term) -> Term:
     return Reshape(conv.op(image, kernel, in_a_row, groups, *((0, *more) for more in extra)), root.shape)
 
 
+def can_pad_itself(x: Term) -> bool:
+    """ONNX Runtime aborts on a convolution over an empty image of more than three axes."""
+    return x.rank <= 5 or never_empty(x)
+
+
 def never_empty(x: Term) -> bool:
     """Runtimes refuse to pool an empty image, whatever its pads."""
     return all(dims.span(n)[0] > 0 for n in x.shape[2:])
@@ -229,7 +235,7 @@ RULES = [
         "scale-after-conv",
         conv(x, w) * c,
         scale_after,
-        when=[fits, is_finite],
+        when=[fits, is_scale],
         tags=ROUNDING,
         stage=EXPLORE,
         says="conv(x, w * c)",
@@ -257,12 +263,14 @@ RULES = [
         "pad-into-conv",
         Conv(Pad(x, pads, "constant", value), y, sliding, groups),
         lambda x, pads, value, y, sliding, groups: Conv(x, y, with_pads(sliding, pads, value), groups),
+        when=can_pad_itself,
         says="Conv(x, y) with more pads",
     ),
     rule(
         "pad-into-biased-conv",
         BiasedConv(Pad(x, pads, "constant", value), y, b, sliding, groups),
         lambda x, pads, value, y, b, sliding, groups: BiasedConv(x, y, b, with_pads(sliding, pads, value), groups),
+        when=can_pad_itself,
         says="BiasedConv(x, y, b) with more pads",
     ),
     rule("pool-of-one", pool(x), x, when=lambda pool: is_pointwise(*pool.attrs[:2]), tags=FINITE),

@@ -38,9 +38,9 @@ from .common import (
     axis,
     b,
     c,
-    is_finite,
     is_gentle,
     is_moderate,
+    is_scale,
     k,
     laid,
     last_two_swapped,
@@ -78,12 +78,12 @@ def fits_product(root: Term, a: Term, b: Term) -> bool:
 
 
 def scales_weight(root: Term, x: Term, w: Term, c: Term) -> bool:
-    return w.rank == 2 and root.shape == (x @ w).shape and is_finite(c)
+    return w.rank == 2 and root.shape == (x @ w).shape and is_scale(c)
 
 
 def feeds_weight(x: Term, c: Term, w: Term) -> bool:
     """The constant has not widened `x`."""
-    return w.rank == 2 and x.rank >= max(c.rank, 1) and x.shape[-1] == w.shape[0] and is_finite(c)
+    return w.rank == 2 and x.rank >= max(c.rank, 1) and x.shape[-1] == w.shape[0] and is_scale(c)
 
 
 def scaled_rows(x: Term, c: Term, w: Term) -> Term:
@@ -179,7 +179,7 @@ RULES = [
         "scale-into-left-rows",
         (w @ x) * c,
         lambda root, w, x, c: (w * laid(along(c, root, -2), 1)) @ x,
-        when=[lambda root, w, x: w.rank == 2 and fits_product(root, w, x), is_finite],
+        when=[lambda root, w, x: w.rank == 2 and fits_product(root, w, x), is_scale],
         tags=ROUNDING,
         dtypes=RING,
         stage=EXPLORE,
@@ -189,7 +189,7 @@ RULES = [
         "scale-into-left-columns",
         w @ (x * c),
         lambda w, x, c: (w * along(c, x, -2)) @ x,
-        when=[lambda w, x, c: are_matrices(w, x) and (x * c).shape == x.shape, is_finite],
+        when=[lambda w, x, c: are_matrices(w, x) and (x * c).shape == x.shape, is_scale],
         tags=ROUNDING,
         dtypes=RING,
         stage=EXPLORE,

@@ -188,6 +188,36 @@ TRAPS = {
         model("(float[1,2,1] x) => (float[1,2,1] y) { a = Add(x, m) y = GlobalMaxPool(a) }", m=floats([0], [-np.inf])),
         {"x": floats([[1], [2]])},
     ),
+    "a float16 overflow beside an infinity": (
+        model(
+            "() => (float16[2] y) { p = Mul(d, d) y = Sqrt(p) }",
+            d=halves(-np.inf, 1000),
+        ),
+        {},
+    ),
+    **{
+        f"an empty {op} by zero": (
+            model(f"(int32 k, int32[n] x) => (int32[?] y) {{ s = Shape(x) e = Expand(k, s) y = {op}(e, e) }}"),
+            {"k": np.array(0, np.int32), "x": np.zeros(0, np.int32)},
+        )
+        for op in ("Div", "Mod")
+    },
+    "a huge scale of terms that cancel": (
+        model(
+            "(float[1,2] x) => (float[1,2] y) { p = MatMul(x, w) y = Mul(p, c) }",
+            w=floats([1, 1], [-1, 1]),
+            c=floats(3e38, 1),
+        ),
+        {"x": floats([4, 3.5])},
+    ),
+    "a huge scale of a convolution": (
+        model(
+            "(float[1,2,1] x) => (float[1,1,1] y) { p = Conv(x, w) y = Mul(p, c) }",
+            w=floats([[1], [-1]]),
+            c=floats(3e38),
+        ),
+        {"x": floats([[4], [3.5]])},
+    ),
     "NonZero of a scalar": (model("() => (int64[?,?] y) { y = NonZero(d) }", d=np.int64(0)), {}),
     "an infinite default": (
         model("(float[2] m) => (float[2] y) { y = Mul(m, z) }", m=floats(0, -np.inf), z=floats(0)),
@@ -231,3 +261,22 @@ def test_a_small_quantized_weight_stays_quantized():
 def test_the_mask_of_an_old_dropout_is_not_carried_to_a_new_opset():
     with pytest.raises(eqsat.EqsatError, match="Dropout"):
         eqsat.optimize(model("(float[3] x) => (float[3] y, bool[3] m) { y, m = Dropout(x) }", 11), opset=13)
+
+
+@pytest.mark.parametrize("node", ["ArgMax<axis=-1, keepdims=0>", "ArgMin<axis=-1, keepdims=0>"])
+def test_an_axis_of_a_scalar_is_not_carried_to_a_new_opset(node):
+    with pytest.raises(eqsat.EqsatError, match="cannot be carried"):
+        eqsat.optimize(model(f"(float x) => (int64 y) {{ y = {node}(x) }}", 9), opset=13, verify=False)
+
+
+def test_a_pool_larger_than_its_image_is_not_carried_to_a_new_opset():
+    text = "(float[1,1,1] x) => (float[1,1,?] y)"
+    text += " { y = AveragePool<count_include_pad=1, kernel_shape=[2], strides=[2]>(x) }"
+    with pytest.raises(eqsat.EqsatError, match="AveragePool"):
+        eqsat.optimize(model(text, 13), opset=19, verify=False)
+
+
+def test_an_image_of_four_axes_that_may_be_empty_keeps_its_pad():
+    text = "(float[1,1,n,2,2,2] x) => (float[1,1,?,2,2,2] y) { p = Pad(x, pads) y = Conv(p, w) }"
+    before = model(text, pads=ints(0, 0, 1, *[0] * 9), w=normal(1, 1, 1, 1, 1, 1))
+    assert operators(eqsat.optimize(before, verify=False))["Pad"] == 1

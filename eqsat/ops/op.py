@@ -341,13 +341,7 @@ def fold(op: Op, attrs: Attrs, operands: Sequence[Facts], result: Facts, checked
             raise Unfaithful(key) from error
         if checked and not _survived_rounding(op, arrays, array):
             raise Unfaithful(key)
-        # A runtime may go on in float32, where a float16 result has not overflowed.
-        if (
-            array.dtype == FLOAT16
-            and op.name != "Cast"
-            and np.isinf(array).any()
-            and not any(np.isinf(a).any() for a in arrays)
-        ):
+        if array.dtype == FLOAT16 and op.name != "Cast" and _only_halves_overflow(op, attrs, arrays, array):
             raise Unfaithful(key)
         return array
 
@@ -383,6 +377,14 @@ def _shortcut(op: Op, attrs: Attrs, value: Constant, result: Facts) -> Constant 
             attrs = (tuple(value.key[1][0][axis] for axis in attrs[0]),)
         return fold(op, attrs, [of_constant(value.operands[0])], result)
     return None
+
+
+def _only_halves_overflow(op: Op, attrs: Attrs, operands: Sequence[Array], result: Array) -> bool:
+    """A runtime may go on in float32, where a float16 result has not overflowed."""
+    if not (infinite := np.isinf(result)).any():
+        return False
+    wide = op.run([x.astype(np.float32) if x.dtype == FLOAT16 else x for x in operands], attrs)
+    return bool((infinite & np.isfinite(wide)).any())
 
 
 def _survived_rounding(op: Op, operands: Sequence[Array], result: Array) -> bool:

@@ -112,8 +112,16 @@ def difference(model, result, runs, exact):
     """What is wrong with `result`, if anything."""
     raised = result.opset_import[0].version > model.opset_import[0].version
     if raised and any(node.op_type == "Attention" for node in nested(result.graph.node)):
-        # The one known limit: ONNX Runtime's kernel refuses an empty input, and `opset` asks for it all the same.
+        # A documented limit: ONNX Runtime's kernel refuses an empty input, and `opset` asks for it all the same.
         runs = [(feeds, values) for feeds, values in runs if all(x.size for x in (*feeds.values(), *values.values()))]
+    if (
+        raised
+        and model.opset_import[0].version == 18
+        and any(n.op_type == "Softplus" for n in nested(model.graph.node))
+    ):
+        exact = False  # at that opset alone, ONNX Runtime spells out a float16 Softplus, which then overflows
+    if model.opset_import[0].version < 19 <= result.opset_import[0].version:
+        runs = [(feeds, values) for feeds, values in runs if not _pool_overhangs(model, feeds | values)]
     try:
         run = runner(result)
         outcomes = [run(feeds) for feeds, _ in runs]
@@ -134,6 +142,18 @@ def difference(model, result, runs, exact):
             if np.any(wrong):
                 return f"wrong value: {name} is {wanted!r}, and becomes {got!r}, for {feeds}"
     return None
+
+
+def _pool_overhangs(model, values):
+    """Against the standard, ONNX Runtime averages an image smaller than the kernel, and otherwise from opset 19 on."""
+    for node in model.graph.node:
+        attrs = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        if node.op_type == "AveragePool" and attrs.get("count_include_pad") and node.input[0] in values:
+            kernel = attrs["kernel_shape"]
+            pads = np.reshape(attrs.get("pads", [0] * 2 * len(kernel)), (2, -1)).sum(0)
+            if (values[node.input[0]].shape[2:] + pads < kernel).any():
+                return True
+    return False
 
 
 def _unequal(wanted, got, exact):

@@ -82,6 +82,8 @@ class _Carrier:
             return self.along_one_axis(node, analysis.facts[node.inputs[0]])
         if not before or not after or self.old < CHANGED.get(node.op, 0) <= self.new:
             raise self.refusal(node)
+        if node.inputs and self.loses_leniency(node, analysis.facts.get(node.inputs[0])):
+            raise self.refusal(node)
         attrs, inputs = dict(node.attrs), list(node.inputs)
         formals = [formal.name for formal in after.inputs]
         if node.op == "BatchNormalization" and (attrs.pop("spatial", 1) != 1 or len(node.outputs) > 1):
@@ -110,6 +112,18 @@ class _Carrier:
         ):
             raise self.refusal(node)
         return [node if attrs == node.attrs else Node(node.op, tuple(inputs), node.outputs, attrs, node.name)]
+
+    def loses_leniency(self, node: Node, x: Facts | None) -> bool:
+        """Whether the node is outside the standard, in a way that the new opset rejects or computes otherwise."""
+        if x is None or x.shape is None:
+            return False
+        if node.op == "AveragePool" and node.attrs.get("count_include_pad") and self.old < 19 <= self.new:
+            kernel = node.attrs.get("kernel_shape", ())
+            pads = node.attrs.get("pads", (0,) * 2 * len(kernel))
+            axes = zip(x.shape[2:], kernel, pads, pads[len(kernel) :])
+            is_explicit = not node.attrs.get("auto_pad", "NOTSET").startswith("SAME")
+            return is_explicit and any(isinstance(n, int) and n + before + after < k for n, k, before, after in axes)
+        return node.op in ("ArgMax", "ArgMin") and not x.shape
 
     def operand(self, node: Node, name: str, value: Any, analysis: Analysis) -> Constant:
         if not isinstance(value, float):
