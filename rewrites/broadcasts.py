@@ -28,9 +28,8 @@ row = variable("row", Kind("a vector", None, lambda op, attrs, facts: len(facts.
 
 def cannot_newly_fail(root: Term, g: Head, b: Term) -> bool:
     """An integer division by zero is an error, unless the result is empty."""
-    if g.op not in (Div, Mod, FMod) or root.dtype.kind == "f" or not b.bounds.low <= 0 <= b.bounds.high:
-        return True
-    return all(dims.span(dim)[0] > 0 for dim in root.shape)
+    may_fail = g.op in (Div, Mod, FMod) and root.dtype.kind != "f" and b.bounds.has(0)
+    return not may_fail or dims.all_positive(root.shape)
 
 
 def repeated(x: Term, s: Shape, t: Shape) -> Term | None:

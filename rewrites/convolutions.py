@@ -186,7 +186,7 @@ def can_pad_itself(x: Term) -> bool:
 
 def never_empty(x: Term) -> bool:
     """Runtimes refuse to pool an empty image, whatever its pads."""
-    return all(dims.span(n)[0] > 0 for n in x.shape[2:])
+    return dims.all_positive(x.shape[2:])
 
 
 RULES = [

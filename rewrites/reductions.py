@@ -49,7 +49,7 @@ RULES = [
     rule(
         "global-pool-is-max",
         GlobalMaxPool(x),
-        lambda x: ReduceMax(x, spatial_axes(x.rank), True),
+        lambda x: ReduceMax(x, spatial_axes(x.facts), True),
         tags=FINITE,
         says="ReduceMax(x) over the spatial axes",
     ),

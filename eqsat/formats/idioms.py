@@ -15,6 +15,7 @@ from eqsat.ops import Op, Sliding, Term, const
 from eqsat.ops.format import Spelling
 from eqsat.ops.layout import END, WHOLE, window
 from eqsat.ops.op import concrete
+from eqsat.ops.reductions import spatial_axes
 from eqsat.rules import filled
 
 MAX_STEP = 2**20  # of a kernel's size, stride, dilation or padding
@@ -144,9 +145,8 @@ def pool(x: Term, kernel: Ints, moves: Sliding, count_pads: bool | None, rounds_
 
 
 def global_pool(op: Op, x: Term) -> Term:
-    if x.rank < 3:
-        raise Mismatch(f"{x.facts.type} has no spatial axes")
-    return op(floating(x), tuple(range(2, x.rank)), True)
+    axes = spatial_axes(x.facts)
+    return op(floating(x), axes, True)
 
 
 def is_global(x: Term, axes: Ints, keep: bool) -> bool:

@@ -125,6 +125,10 @@ def is_static(dims: Iterable[Any]) -> bool:
     return Sym not in map(type, dims)
 
 
+def all_positive(shape: Iterable[Dim]) -> bool:
+    return all(span(dim)[0] > 0 for dim in shape)
+
+
 def never_negative(dim: Dim, given: Iterable[Dim] = ()) -> bool:
     """Whether `dim >= 0` follows from the `given` dimensions being sizes, as `n - 1 >= 0` does from `2*n - 1`."""
     if span(dim)[0] >= 0:

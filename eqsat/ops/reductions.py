@@ -22,7 +22,7 @@ def _reduced(x: Facts, axes: Axes, keep: bool) -> Facts:
 
 
 def _never_empty(x: Facts, axes: Axes, keep: bool) -> bool:
-    return all(dims.span(x.dims[axis])[0] > 0 for axis in axes)
+    return dims.all_positive(x.dims[axis] for axis in axes)
 
 
 def _sum_bounds(x: Facts, axes: Axes, keep: bool) -> Bounds:
@@ -75,10 +75,10 @@ ReduceMin = _reduction("ReduceMin", _extreme(np.min, 1), bounds=_extreme_bounds,
 REDUCTIONS = [ReduceSum, ReduceProd, ReduceMean, ReduceMax, ReduceMin]
 
 
-def spatial_axes(rank: int) -> Axes:
-    if rank < 3:
-        raise Mismatch("a pool needs a spatial axis")
-    return tuple(range(2, rank))
+def spatial_axes(x: Facts) -> Axes:
+    if len(x.dims) < 3:
+        raise Mismatch(f"{x.type} has no spatial axes")
+    return tuple(range(2, len(x.dims)))
 
 
 # Not a ReduceMax, since ONNX Runtime's pools pass over NaN and -inf.
@@ -86,8 +86,8 @@ GlobalMaxPool = Op(
     "GlobalMaxPool",
     1,
     (),
-    lambda x: _reduced(x, spatial_axes(len(x.dims)), True),
-    lambda x: x.max(spatial_axes(x.ndim), keepdims=True),
+    lambda x: _reduced(x, spatial_axes(x), True),
+    lambda x: x.max(tuple(range(2, x.ndim)), keepdims=True),
     bounds=lambda x: x.bounds if x.bounds.finite else ANYTHING,
     flops=lambda x: math.prod(x[2:]),
 )

@@ -389,7 +389,7 @@ def _reduce(n: Read) -> Term | None:
 def _global_pool(n: Read) -> Term:
     if n.node.op == "GlobalMaxPool":
         return ops.GlobalMaxPool(n[0])
-    return ops.ReduceMean(n[0], spatial_axes(n[0].rank), True)
+    return ops.ReduceMean(n[0], spatial_axes(n[0].facts), True)
 
 
 @means("Softmax LogSoftmax", "axis")

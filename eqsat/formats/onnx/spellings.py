@@ -64,10 +64,9 @@ def spell(term: Term, opset: int, scope: Scope) -> Spelling | None:
 spells(*(op for op in PLAIN.values() if op is not ops.HardSwish), ops.Identity, ops.Mod, ops.MatMulInteger)(
     lambda target, term, *operands: Spelling(term.op.name, operands)
 )
-spells(ops.LeakyRelu, ops.Elu, ops.Selu, ops.HardSigmoid, ops.Transpose, ops.Gather, ops.GatherElements)(
-    lambda target, term, *_: Spelling(term.op.name, term.args, dict(zip(term.op.attrs, term.attrs)))
-)
-spells(ops.GlobalMaxPool)(lambda target, term, x: Spelling("GlobalMaxPool", [x]))
+spells(
+    ops.LeakyRelu, ops.Elu, ops.Selu, ops.HardSigmoid, ops.Transpose, ops.Gather, ops.GatherElements, ops.GlobalMaxPool
+)(lambda target, term, *_: Spelling(term.op.name, term.args, dict(zip(term.op.attrs, term.attrs))))
 spells(ops.FMod)(lambda target, term, x, y: Spelling("Mod", [x, y], {"fmod": 1}))
 spells(ops.Cast)(lambda target, term, x, dtype: Spelling("Cast", [x], {"to": code_of(dtype)}))
 spells(ops.Concat)(lambda target, term, operands, axis: Spelling("Concat", operands, {"axis": axis}))
@@ -183,7 +182,7 @@ def _pad(target: Target, term: Term, x: Term, pads: Any, mode: str, value: Any) 
 @spells(*ops.REDUCTIONS)
 def _reduce(target: Target, term: Term, x: Term, axes: tuple[int, ...], keep: bool) -> Spelling | None:
     is_pool = term.op is ops.ReduceMean and keep and x.rank > 3 and axes == tuple(range(2, x.rank))
-    if is_pool and x.dtype == FLOAT32 and all(dims.span(dim)[0] > 0 for dim in x.shape[1:]):
+    if is_pool and x.dtype == FLOAT32 and dims.all_positive(x.shape[1:]):
         return Spelling("GlobalAveragePool", [x])
     since = 13 if term.op is ops.ReduceSum else 18
     # Counted from the end where they are the last, which is how runtimes know a normalization.
