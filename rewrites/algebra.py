@@ -1,5 +1,7 @@
 """Arithmetic. Constants move towards each other and towards weights; nothing here is general associativity."""
 
+from typing import Any
+
 import numpy as np
 
 from eqsat.graph.types import FLOATS, INTEGERS
@@ -120,7 +122,7 @@ def commutes_with_scale(h: Head, x: Term, c: Term) -> bool:
         c.rank > x.rank or x.rank != len(h.attrs[0]) + 2 or set(c.shape[2 - x.rank :]) - {1}
     ):
         return False
-    return is_finite(c) and (h.op is AveragePool or c.value.summary.low > 0)
+    return is_finite(c) and (is_well_scaled(c) if h.op is AveragePool else c.value.summary.low > 0)
 
 
 simplify, explore, ring, real = ALGEBRA.simplify, ALGEBRA.explore, ALGEBRA.ring, ALGEBRA.real
@@ -136,8 +138,10 @@ simplify("power-of-zero", x**zeros, lambda root: filled(root, 1), "ones", dtypes
 explore("double", x + x, x * 2, dtypes=RING)
 simplify("square", x * x, x**2, dtypes=FLOATS)
 simplify("cube", x**2 * x, x**3, when=same_type(x), tags=ROUNDING, dtypes=FLOATS)
-simplify("root", x**0.5, Sqrt(x), when=same_type(x), tags=ROUNDING, dtypes=FLOATS)
-simplify("inverse-root", x**-0.5, Reciprocal(Sqrt(x)), when=same_type(x), tags=ROUNDING, dtypes=FLOATS)
+# A power of -inf is a number, and its Sqrt is NaN.
+AS_ROOT: dict[str, Any] = {"tags": ROUNDING, "dtypes": FLOATS, "bounded": lambda x: [x] * (x.bounds.low < 0)}
+simplify("root", x**0.5, Sqrt(x), when=same_type(x), **AS_ROOT)
+simplify("inverse-root", x**-0.5, Reciprocal(Sqrt(x)), when=same_type(x), **AS_ROOT)
 simplify("cancel-integers", [a + b - b, a - b + b], broadcast(a), dtypes=INTEGERS)
 ring("regroup-shifts", (x + c) + d, x + (c + d), when=add_safely)
 ring("regroup-scales", (x * c) * d, x * (c * d), when=multiply_safely)

@@ -2,6 +2,7 @@
 
 A law is listed as one rule for each group of operators, so that an explanation reads "slice-before-product".
 The rule that ends in "-other" takes every operator that is in none of the law's groups, a user's own included.
+The one that ends in "-finite" takes those whose axes are independent only among finite values, such as ReduceMax.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -17,7 +18,8 @@ from eqsat.ops import Concat, Expand, Gather, Op, Pick, Reshape, Resize, Slice, 
 from eqsat.ops.declared import DECLARED
 from eqsat.ops.layout import WHOLE
 from eqsat.ops.op import OPS
-from eqsat.rules import ROUNDING, Head, any_of, each, moves, variables, widened
+from eqsat.ops.statistics import ReduceLogSumExp
+from eqsat.rules import FINITE, ROUNDING, Head, Tag, any_of, each, moves, variables, widened
 from eqsat.rules.patterns import Call, calls
 
 from .common import WIDE, axis, f, index, is_scale, p, s, sizes, t, windows, x, y
@@ -36,6 +38,9 @@ GROUPS: dict[str, Collection[Op]] = {
     **{op.name.lower(): [op] for op in (Slice, ops.Pad, Tile, Gather, Transpose)},
 }
 NORMS, MOVERS = "softmax layer-norm rms-norm", "slice pad tile gather transpose"
+# What ONNX Runtime gives for these among NaNs and infinities depends on the layout: it reduces in another order,
+# and a Resize multiplies the rows beside an item by zero.
+FINITE_ONLY = (ops.ReduceMax, ops.ReduceMin, ops.ReduceProd, ReduceLogSumExp, Resize)
 MOST_OPERANDS = 5
 lengths, method = variables("lengths method")
 average = any_of("average", (ops.ReduceMean, ops.ReduceSum, ops.AveragePool, Resize))
@@ -71,21 +76,27 @@ def law(
     groups: str,
     but: str | None = None,
     only: Callable[[Op], object] = bool,
+    tags: Tag = Tag.EXACT,
     **more: Any,
 ) -> None:
-    """Defines a rule for each group. With `but`, also one for the operators in neither those groups nor these.
+    """Defines a rule for each group. With `but`, also two for the operators in neither those groups nor these.
 
     `pattern` is a function of the pattern of the operator `h`, or else the pattern of one of its operands.
     """
+
+    def is_plain(op: Op) -> bool:
+        return bool(only(op)) and op not in FINITE_ONLY
+
     members: dict[str, dict[int, Collection[Op]]] = {
-        g: {named(g)[0].arity or 0: tuple(filter(only, named(g)))} for g in groups.split()
+        g: {named(g)[0].arity or 0: tuple(filter(is_plain, named(g)))} for g in groups.split()
     }
     if but is not None:
         excluded = frozenset([*named(groups), *named(but), ops.Identity, Split])
-        members["other"] = {arity: Others(arity, excluded, only) for arity in range(1, 1 + MOST_OPERANDS)}
+        members["other"] = {arity: Others(arity, excluded, is_plain) for arity in range(1, 1 + MOST_OPERANDS)}
+        members["finite"] = {1: tuple(filter(only, FINITE_ONLY))}
     for group, by_arity in members.items():
         patterns = calls("h", by_arity, pattern) if isinstance(pattern, Term) else [*map(pattern, calls("h", by_arity))]
-        define(f"{name}-{group}", patterns, *result, **more)
+        define(f"{name}-{group}", patterns, *result, tags=tags | FINITE if group == "finite" else tags, **more)
 
 
 # A layout moves either way.
@@ -338,7 +349,7 @@ law(
     bounded=scaled_values,
 )
 law(
-    PRODUCTS.real,
+    PRODUCTS.explore,
     "average-before",
     average,
     averaged_first,
@@ -347,20 +358,25 @@ law(
     but=MOVERS,
     only=is_linear,
     when=has_moderate_constants,
+    tags=ROUNDING,
+    dtypes=WIDE,
     bounded=scaled_values,
 )
 
 
 # An operator that treats all parts alike moves behind their Concat.
 
-INDEXING.explore(
-    "other-after-concat",
-    [
-        Concat(each(h, same=[h.op, *h.args[1:]]), axis)  # type: ignore[list-item]
-        for h in calls(
-            "h", {n: Others(n, frozenset([*named(f"unary binary {MOVERS}"), ops.Identity, Split])) for n in (1, 2, 3)}
-        )
-    ],
-    lambda h, x0, axis: moves.joined_first(h.head, x0, h.operands[1:], axis),
-    "h(Concat(each(x0)), ...)",
-)
+
+def after_concat(name: str, members: dict[int, Collection[Op]], tags: Tag = Tag.EXACT) -> None:
+    INDEXING.explore(
+        f"{name}-after-concat",
+        [Concat(each(h, same=[h.op, *h.args[1:]]), axis) for h in calls("h", members)],  # type: ignore[list-item]
+        lambda h, x0, axis: moves.joined_first(h.head, x0, h.operands[1:], axis),
+        "h(Concat(each(x0)), ...)",
+        tags=tags,
+    )
+
+
+APART = frozenset([*named(f"unary binary {MOVERS}"), *FINITE_ONLY, ops.Identity, Split])
+after_concat("other", {arity: Others(arity, APART) for arity in (1, 2, 3)})
+after_concat("finite", {1: FINITE_ONLY}, FINITE)

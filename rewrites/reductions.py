@@ -1,17 +1,17 @@
 """Reductions that merge, vanish or take a reshape in."""
 
+from eqsat import ops
 from eqsat.graph import Shape, dims
 from eqsat.graph.types import aligned
-from eqsat.ops import GlobalMaxPool, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum, Reshape, Term
+from eqsat.ops import GlobalMaxPool, ReduceMax, ReduceMean, ReduceSum, Reshape, Term
 from eqsat.ops.reductions import spatial_axes
 from eqsat.rules import FINITE, ROUNDING, Head, any_of, variables
 from eqsat.rules.moves import reshaped
 
 from .common import WIDE, a, are_distinct, b, c, is_well_scaled, k, s, same_shapes, x
 from .families import REDUCTIONS
-from .layout import reduce
 
-outer = any_of("outer", (ReduceSum, ReduceProd, ReduceMean, ReduceMax, ReduceMin))
+reduce, outer = any_of("reduce", ops.REDUCTIONS), any_of("outer", ops.REDUCTIONS)
 linear = any_of("linear", (ReduceSum, ReduceMean))
 axes, keep = variables("axes keep")
 

@@ -5,16 +5,17 @@ import functools
 import numpy as np
 import pytest
 from little_models import Little, given, op
-from random_graphs import campaign, judge
+from random_graphs import campaign, equalities, judge
 from support import model as parsed
 
 import eqsat
-from eqsat.ops import Tanh
+from eqsat.ops import Expand, Tanh
+from eqsat.ops.statistics import ArgMin
 from eqsat.rules import rule, variable
 
 
 def test_short_run():
-    findings = [campaign.tested(seed) for seed in range(40)]
+    findings = [finding for _, finding in campaign.findings(range(40), jobs=1)]
     assert not [finding.problem for finding in findings if finding.status == "failed"]
     assert sum(finding.status == "changed" for finding in findings) >= 25
 
@@ -28,6 +29,25 @@ def test_wrong_rule_is_found_and_shrunk(monkeypatch):
     assert finding.status == "failed" and finding.problem.startswith("wrong value")
     shrunk = campaign.shrunk(*trial, finding).problem
     assert "Tanh" in shrunk and "Sin" not in shrunk and "Abs" not in shrunk
+
+
+@pytest.mark.parametrize("operator", ["ArgMin", "AveragePool", "InstanceNorm", "ReduceMin"])
+def test_the_laws_hold_in_the_runtime(operator):
+    laws = [law for name, law in equalities.CASES.items() if name.endswith(f" on {operator}")]
+    counts, problems = zip(*(equalities.tried(law, 60, seed=0) for law in laws))
+    assert sum(counts) > 50 and not any(problems), problems
+
+
+def test_a_rule_that_only_the_runtime_refuses_is_found():
+    x, s = variable("x"), variable("s")
+    late = rule(
+        "late",
+        ArgMin(Expand(x, s), 0, True, False),
+        lambda root, x: Expand(ArgMin(x, 0, True, False), root.shape),
+        when=lambda x, s: x.rank == len(s) and x.shape[0] == s[0],
+    )
+    assert eqsat.check(late)
+    assert equalities.tried(late, 400, seed=0)[1].startswith("does not run")
 
 
 def judged(before, after, x, kind="float", opsets=(18, 18)):

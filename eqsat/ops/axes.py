@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from eqsat.graph.dims import Shape
 from eqsat.graph.types import Mismatch
+from eqsat.ops.facts import Facts
 
 ELLIPSIS = "..."
 Label = str
@@ -44,7 +45,9 @@ class Axes:
     affine: tuple[int, ...] = ()  # those in which it is linear but for a shift, as a sum is
     averages: Callable[..., bool] | None = None  # of the attributes: whether its weights sum to one
     per_axis: tuple[str, Any] | None = None  # an attribute with an item for each axis, and the item that does nothing
-    filled_from: int | None = None  # runtimes fail if this axis of the first operand, or a later one, is empty
+    # Of the first operand's facts and the attributes: the axes that runtimes refuse to be empty.
+    # They may let it pass while another axis is empty too.
+    filled: Callable[..., Collection[int]] | None = None
 
     def numbers_axes(self, names: Collection[str]) -> bool:
         """Whether the attributes say on which axes it works, so that it can work on others."""
@@ -76,6 +79,10 @@ def mixing(rank: int, axes: Collection[int], keep: bool = True, operands: int = 
     """For an operator that mixes these axes, or reduces them away, and carries the others."""
     own = tuple(f"A{axis}" if axis in axes else f"a{axis}" for axis in range(rank))
     return Labels((own,) * operands, tuple(label for label in own if keep or label.islower()))
+
+
+def beyond_batch(x: Facts, *attrs: Any) -> range:
+    return range(1, len(x.dims))
 
 
 def per_axis(name: str, idle: Any, **more: Any) -> Axes:

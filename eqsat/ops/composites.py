@@ -11,7 +11,7 @@ import numpy as np
 
 from eqsat.graph.dims import Shape
 from eqsat.graph.types import Array, Mismatch, TensorType, replaced, same_size
-from eqsat.ops.axes import Axes, capitals
+from eqsat.ops.axes import Axes, beyond_batch, capitals
 from eqsat.ops.elementwise import TRANSCENDENTAL, Erf, HardSigmoid, Sigmoid, Sqrt, Tanh, common_dtype, unary
 from eqsat.ops.facts import Facts, Trait, concrete, of_type
 from eqsat.ops.interpreter import evaluate
@@ -186,7 +186,7 @@ BatchNorm = _composite(
     _batch_norm,
     finite=lambda *args: args[4].bounds.low + args[5] > 0,
     flops=lambda *_: 2,
-    axes=Axes("nc...,c,c,c,c->nc...", affine=(0,), filled_from=1),
+    axes=Axes("nc...,c,c,c,c->nc...", affine=(0,), filled=beyond_batch),
 )
 # Query, key, value and optionally a mask to add. With `heads` (the query's, the key's) all have their heads packed.
 Attention = _composite("Attention", None, ("scale", "heads"), _attention_type, _attention, flops=_attention_flops)

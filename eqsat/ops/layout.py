@@ -301,7 +301,7 @@ Pad = _moving(
     _pad,
     bounds=lambda x, pads, mode, value: hull(x.bounds, of_constant(value).bounds),
     finite=lambda x, pads, mode, value: of_constant(value).bounds.finite,
-    axes=per_axis("pads", (0, 0), filled_from=0),
+    axes=per_axis("pads", (0, 0), filled=lambda x, *_: range(len(x.dims))),
 )
 ShapeOf = Op(
     "Shape",

@@ -10,7 +10,7 @@ import numpy as np
 from eqsat.graph import dims
 from eqsat.graph.dims import Dim, Shape
 from eqsat.graph.types import INT32, Array, Mismatch, broadcast_shapes, same_size
-from eqsat.ops.axes import Axes, capitals
+from eqsat.ops.axes import Axes, beyond_batch, capitals
 from eqsat.ops.elementwise import common_dtype
 from eqsat.ops.facts import Facts, Trait, concrete
 from eqsat.ops.layout import END, WHOLE, Reshape, Transpose, Window, window
@@ -252,7 +252,7 @@ Conv = Op(
     _conv_type,
     _conv,
     flops=lambda x, w, *_: math.prod(w[1:]) / DENSE,
-    axes=Axes(_conv_axes, linear=(0, 1), filled_from=1),
+    axes=Axes(_conv_axes, linear=(0, 1), filled=beyond_batch),
 )
 ConvTranspose = Op(
     "ConvTranspose",
@@ -261,7 +261,7 @@ ConvTranspose = Op(
     _deconv_type,
     _deconv,
     flops=lambda x, w, sliding, groups, _: w[0] / groups * math.prod(w[2:]) / math.prod(sliding.strides) / DENSE,
-    axes=Axes(_deconv_axes, linear=(0, 1), filled_from=1),
+    axes=Axes(_deconv_axes, linear=(0, 1), filled=beyond_batch),
 )
 BiasedConv, BiasedConvTranspose = _with_bias(Conv), _with_bias(ConvTranspose)
 MaxPool = Op(
@@ -271,7 +271,7 @@ MaxPool = Op(
     _pool_type,
     _max_pool,
     folds=pools_agree,
-    axes=Axes(pooling, filled_from=1),
+    axes=Axes(pooling, filled=beyond_batch),
     flops=lambda x, kernel, _: math.prod(kernel),
 )
 AveragePool = Op(
@@ -285,6 +285,6 @@ AveragePool = Op(
         pooling,
         linear=(0,),
         averages=lambda kernel, sliding, count_pads: not (count_pads and sliding.padded),
-        filled_from=1,
+        filled=beyond_batch,
     ),
 )

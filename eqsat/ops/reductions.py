@@ -9,8 +9,8 @@ import numpy as np
 from eqsat.graph import dims
 from eqsat.graph.constants import Constant
 from eqsat.graph.dims import Shape
-from eqsat.graph.types import FLOATS, Array, Mismatch
-from eqsat.ops.axes import Axes, Labels, mixing
+from eqsat.graph.types import BOOL, FLOATS, Array, Mismatch
+from eqsat.ops.axes import Axes, Labels, beyond_batch, mixing
 from eqsat.ops.bounds import ANYTHING, INF, Bounds, widest
 from eqsat.ops.elementwise import SLACK, TRANSCENDENTAL
 from eqsat.ops.facts import Facts
@@ -43,16 +43,12 @@ def _mean(x: Array, axes: Ints, keep: bool) -> Array:
     return np.asarray(x.mean(axes, np.float64, keepdims=keep), x.dtype)
 
 
-def _extreme(function: Callable[..., Any], end: int) -> Callable[[Array, Ints, bool], Any]:
-    return lambda x, axes, keep: function(x, axes, keepdims=keep, initial=widest(x.dtype)[end])
-
-
 def _has_no_nan(value: Constant, *attrs: Any) -> bool:
     """Runtimes disagree on a maximum among NaNs."""
     return not value.summary.nan
 
 
-def stays_exact(total: Callable[..., Any]) -> Callable[[Constant, Ints, bool], bool]:
+def _stays_exact(total: Callable[..., Any]) -> Callable[[Constant, Ints, bool], bool]:
     """ONNX Runtime totals integers in float64, and saturates where others wrap. `total` bounds each partial result."""
 
     def folds(value: Constant, axes: Ints, keep: bool) -> bool:
@@ -84,6 +80,17 @@ def _reduction(name: str, kernel: Callable[..., Any], **more: Any) -> Op:
     return Op(name, 1, ("axes", "keepdims"), _reduced, kernel, flops=flops, **more)
 
 
+def _extreme(name: str, function: Callable[..., Any], end: int) -> Op:
+    return _reduction(
+        name,
+        lambda x, axes, keep: function(x, axes, keepdims=keep, initial=widest(x.dtype)[end]),
+        bounds=_extreme_bounds,
+        finite=_never_empty,
+        axes=Axes(reducing, filled=lambda x, axes, keep: axes if x.dtype == BOOL else ()),
+        folds=_has_no_nan,
+    )
+
+
 def _log_softmax(x: Array, axis: int) -> Array:
     shifted = x.astype(np.float64) - x.max(axis, keepdims=True, initial=-INF)
     # The largest term is 1, beside which the others could vanish.
@@ -106,10 +113,10 @@ ReduceSum = _reduction(
     lambda x, axes, keep: x.sum(axes, x.dtype, keepdims=keep),
     bounds=_sum_bounds,
     axes=Axes(reducing, linear=(0,)),
-    folds=stays_exact(np.sum),
+    folds=_stays_exact(np.sum),
 )
 ReduceProd = _reduction(
-    "ReduceProd", lambda x, axes, keep: x.prod(axes, x.dtype, keepdims=keep), folds=stays_exact(np.prod)
+    "ReduceProd", lambda x, axes, keep: x.prod(axes, x.dtype, keepdims=keep), folds=_stays_exact(np.prod)
 )
 ReduceMean = _reduction(
     "ReduceMean",
@@ -118,8 +125,7 @@ ReduceMean = _reduction(
     finite=_never_empty,
     axes=Axes(reducing, linear=(0,), averages=lambda *_: True),
 )
-ReduceMax = _reduction("ReduceMax", _extreme(np.max, 0), bounds=_extreme_bounds, finite=_never_empty, folds=_has_no_nan)
-ReduceMin = _reduction("ReduceMin", _extreme(np.min, 1), bounds=_extreme_bounds, finite=_never_empty, folds=_has_no_nan)
+ReduceMax, ReduceMin = _extreme("ReduceMax", np.max, 0), _extreme("ReduceMin", np.min, 1)
 REDUCTIONS = [ReduceSum, ReduceProd, ReduceMean, ReduceMax, ReduceMin]
 
 
@@ -143,7 +149,7 @@ GlobalMaxPool = Op(
     bounds=lambda x: x.bounds if x.bounds.finite else ANYTHING,
     flops=lambda x: math.prod(x[2:]),
     folds=pools_agree,
-    axes=Axes(pooling, filled_from=1),
+    axes=Axes(pooling, filled=beyond_batch),
 )
 Softmax = _along(
     "Softmax",

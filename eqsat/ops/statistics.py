@@ -8,7 +8,7 @@ import numpy as np
 
 from eqsat.graph import Array, Constant, Mismatch, dims
 from eqsat.graph.types import FLOAT16, INT64, same_size
-from eqsat.ops.axes import Axes, capitals, mixing
+from eqsat.ops.axes import Axes, beyond_batch, capitals, mixing
 from eqsat.ops.bounds import INF, Bounds
 from eqsat.ops.elementwise import TRANSCENDENTAL, common_dtype
 from eqsat.ops.facts import Facts, Trait
@@ -75,7 +75,7 @@ def _position(name: str, function: Callable[..., Any]) -> Op:
         kernel,
         bounds=lambda x, axis, *_: Bounds(0, max(min(dims.span(x.dims[axis])[1] - 1, 2**63 - 1), 1)),
         flops=lambda x, axis, *_: x[axis],
-        axes=Axes(lambda x, axis, keep, last: mixing(len(x), [axis], keep)),
+        axes=Axes(lambda x, axis, keep, last: mixing(len(x), [axis], keep), filled=lambda x, axis, *_: [axis]),
         folds=lambda value, *_: value.size > 0 and not value.summary.nan,
     )
 
@@ -133,6 +133,6 @@ InstanceNorm = Op(
     _instance_norm,
     Trait.NORMALIZES,
     finite=lambda x, scale, shift, epsilon: epsilon > 0,
-    axes=Axes(lambda x, *_: "nc{0},c,c->nc{0}".format(capitals(len(x) - 2)), filled_from=1),
+    axes=Axes(lambda x, *_: "nc{0},c,c->nc{0}".format(capitals(len(x) - 2)), filled=beyond_batch),
     flops=lambda *_: 6,
 )

@@ -5,7 +5,7 @@ Each function builds the moved term, or raises Mismatch where the operator's axe
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 
 from eqsat.graph import dims
@@ -15,6 +15,7 @@ from eqsat.graph.types import Mismatch, aligned, replaced
 from eqsat.ops import Add, Concat, Expand, Gather, Op, Reshape, Slice, Term, Transpose
 from eqsat.ops.axes import Axes, Label, Labels, is_broadcast, parsed
 from eqsat.ops.layout import WHOLE, Window, window, window_length
+from eqsat.ops.scope import factors
 from eqsat.rules.patterns import Head
 
 Operands = Sequence[Term]
@@ -74,6 +75,11 @@ def _varies(own: Order, shape: Shape, labels: Iterable[Label]) -> bool:
     return any(sizes.get(label, 1) != 1 for label in labels)
 
 
+def _fits_any_size(own: Order, shape: Shape, labels: Collection[Label]) -> bool:
+    """Whether an operand lacks these axes or is broadcast along them. One scale for one channel is neither."""
+    return all(size == 1 and is_broadcast(label) for label, size in _sizes(own, shape).items() if label in labels)
+
+
 def _renumbered(head: Head, places: Mapping[int, int], ranks: tuple[int, int]) -> Head:
     return Head(head.op, axes_of(head.op).renumbered(dict(zip(head.op.attrs, head.attrs)), places, ranks))
 
@@ -91,12 +97,25 @@ def _check_roles(head: Head, pairs: Iterable[tuple[Label, Label]], old: Labels, 
         _need(same_role and (is_free or old.carries(was) or was == now), "the operator would work on another axis")
 
 
-def _check_filled(op: Op, old: Shape, new: Shape) -> None:
-    """An operator that fails on empty axes gets a new first operand that is empty only where the old one was."""
-    if (first := axes_of(op).filled_from) is not None:
-        items = dims.product(old[first:])
-        is_safe = (dims.all_positive([dim]) or dims.exact_quotient(items, dim) is not None for dim in new[first:])
-        _need(all(is_safe), "the operator would fail on an axis that may be empty")
+def _filled_axes(term: Term) -> Collection[int]:
+    filled = axes_of(term.op).filled
+    return filled(term.args[0].facts, *term.attrs) if filled else ()
+
+
+def _zero_causes(term: Term) -> tuple[set[Dim], set[Dim]]:
+    """The sizes that empty the first operand where they are 0: along an axis that must be filled, and along another."""
+    filled, shape = _filled_axes(term), term.args[0].shape
+    causes = [(axis in filled, cause) for axis, dim in enumerate(shape) for cause in factors(dim)]
+    return {cause for fails, cause in causes if fails}, {cause for fails, cause in causes if not fails}
+
+
+def _in_place_of(old: Term, new: Term) -> Term:
+    """`new`, which applies the operator of `old` to other operands, if it accepts every empty input that `old` does."""
+    if _filled_axes(new):
+        (failed, excused), (fails, excuses) = _zero_causes(old), _zero_causes(new)
+        is_safe = not fails or (fails <= failed and excused <= excuses)
+        _need(is_safe, "the operator would fail on an axis that may be empty")
+    return new
 
 
 def _laid_out(operands: Operands, moved: Operands, labels: Labels) -> list[Term]:
@@ -131,13 +150,13 @@ def transposed_last(head: Head, operands: Operands, position: int) -> Term:
 
 
 def _reordered(head: Head, operands: Operands, order: Order, lead: int | None) -> tuple[Term, Order]:
-    head, perms, result, labels = _reordering(head, _shapes(operands), order, lead)
+    renumbered, perms, result, labels = _reordering(head, _shapes(operands), order, lead)
     moved = []
     for operand, perm in zip(operands, perms):
         own = aligned(operand.shape, len(perm))
         is_view = operand.op is not Transpose and moves_only_ones(own, perm)
         moved.append(reshaped(operand, permuted(own, perm)) if is_view else transposed(reshaped(operand, own), perm))
-    return head(*_laid_out(operands, moved, labels)), result
+    return _in_place_of(head(*operands), renumbered(*_laid_out(operands, moved, labels))), result
 
 
 @lru_cache(maxsize=4096)
@@ -150,7 +169,6 @@ def _reordering(head: Head, shapes: Shapes, order: Order, lead: int | None) -> t
     for own in old.operands:
         moving = iter(sorted((label for label in own if label in order), key=order.index))
         perms.append(tuple(own.index(next(moving)) if label in order else i for i, label in enumerate(own)))
-    _check_filled(head.op, shapes[0], permuted(aligned(shapes[0], len(perms[0])), perms[0]))
     shapes = tuple(permuted(aligned(shape, len(perm)), perm) for shape, perm in zip(shapes, perms))
     head = _renumbered(head, dict(enumerate(inverse(perms[0]))), (len(perms[0]),) * 2)
     new = _labelled(head, shapes)
@@ -176,9 +194,9 @@ def _reordering(head: Head, shapes: Shapes, order: Order, lead: int | None) -> t
 
 def reshaped_first(head: Head, operands: Operands, shape: Shape) -> Term:
     """`Reshape(head(*operands), shape)`, with the operands reshaped instead."""
-    head, shapes, labels = _regrouping(head, _shapes(operands), head(*operands).shape, shape)
-    _check_filled(head.op, operands[0].shape, shapes[0])
-    return head(*_laid_out(operands, [*map(reshaped, operands, shapes)], labels))
+    old = head(*operands)
+    head, shapes, labels = _regrouping(head, _shapes(operands), old.shape, shape)
+    return _in_place_of(old, head(*_laid_out(operands, [*map(reshaped, operands, shapes)], labels)))
 
 
 def reshaped_last(head: Head, operands: Operands, position: int) -> Term:
@@ -276,18 +294,20 @@ def _regrouped(
 
 def selected_first(head: Head, operands: Operands, cuts: Mapping[int, Cut]) -> Term:
     """A selection from `head(*operands)`, taken from the operands instead as far as its axes are carried."""
-    labels, shape = labels_of(head, operands), head(*operands).shape
+    labels, old = labels_of(head, operands), head(*operands)
     inner = {
-        labels.result[axis]: (cut, shape[axis]) for axis, cut in cuts.items() if labels.carries(labels.result[axis])
+        labels.result[axis]: (cut, old.shape[axis]) for axis, cut in cuts.items() if labels.carries(labels.result[axis])
     }
     _need(inner, "the selection is along an axis that is not carried")
-    if (first := axes_of(head.op).filled_from) is not None:
-        others = (pair for label, pair in inner.items() if label not in labels.operands[0][:first])
+    if filled := _filled_axes(old):
+        spare = [label for axis, label in enumerate(labels.operands[0]) if axis not in filled]
+        others = (pair for label, pair in inner.items() if label not in spare)
         _need(all(_leaves_some(*pair) for pair in others), "the operator fails if nothing is selected")
     selected = []
     for operand, own in zip(operands, labels.operands):
         found = {axis: inner[label] for axis, label in enumerate(own[len(own) - operand.rank :]) if label in inner}
-        is_known = all(operand.shape[axis] in (1, size) for axis, (_, size) in found.items())
+        unequal = [own[axis - operand.rank] for axis, (_, size) in found.items() if operand.shape[axis] != size]
+        is_known = _fits_any_size(own, operand.shape, unequal)
         _need(is_known, "an operand may or may not be broadcast along a selected axis")
         selected.append(
             select(operand, {axis: cut for axis, (cut, size) in found.items() if operand.shape[axis] == size})
@@ -334,11 +354,11 @@ def repeated_last(head: Head, operands: Operands, position: int) -> Term:
         made = list(range(made[-1] + 1))
     _carried_alone(head, operands, position, made)
     inner = replaced(operands, position, source)
-    result, places = head(*inner), _carried_alone(head, inner, position, read)
-    _check_filled(mapping.op, source.shape, result.shape)
+    old, places = head(*operands), _carried_alone(head, inner, position, read)
+    result = _in_place_of(old, head(*inner))
     moved = _renumbered(mapping, dict(zip(read, places)), (source.rank, result.rank))(result, *extra)
-    _need(moved.rank == head(*operands).rank, "another operand would add leading axes")
-    return moved
+    _need(moved.rank == old.rank, "another operand would add leading axes")
+    return _in_place_of(repeat, moved)
 
 
 def _carried_alone(head: Head, operands: Operands, position: int, axes: Sequence[int]) -> list[int]:
@@ -348,7 +368,7 @@ def _carried_alone(head: Head, operands: Operands, position: int, axes: Sequence
     wanted = [own[len(own) - operands[position].rank + axis] for axis in axes]
     _need(all(map(labels.carries, wanted)), "the axis is not carried")
     others = (pair for i, pair in enumerate(zip(labels.operands, _shapes(operands))) if i != position)
-    _need(not any(_varies(*pair, wanted) for pair in others), "another operand varies along the axis")
+    _need(all(_fits_any_size(*pair, wanted) for pair in others), "another operand varies along the axis")
     return [labels.result.index(label) for label in wanted]
 
 
@@ -375,8 +395,8 @@ def mapped_first(mapping: Head, head: Head, operands: Operands) -> Term:
             is_never_empty = dims.all_positive(permuted(result.shape, tuple(axes)))
             _need(is_never_empty or position in axes_of(head.op).linear, "an average may be of no items")
             _carried_alone(head, operands, position, axes)
-            _check_filled(mapping.op, result.shape, operand.shape)
-            return head(*replaced(operands, position, mapping(operand)))
+            mapped = _in_place_of(mapping(result), mapping(operand))
+            return _in_place_of(result, head(*replaced(operands, position, mapped)))
     raise Mismatch("the operator is linear in no operand that has these axes")
 
 
@@ -394,8 +414,9 @@ def expanded_last(head: Head, operands: Operands, position: int) -> Term:
     _need(shape != operand.shape, "no expanded axis is carried")
     is_bare = had == shape and all(map(is_broadcast, own[: operand.rank - source.rank]))
     smaller = source if is_bare else reshaped(source, shape) if had == shape else Expand(source, shape)
-    result, full = head(*replaced(operands, position, smaller)), head(*operands).shape
-    return result if result.shape == full else Expand(result, full)
+    old = head(*operands)
+    result = _in_place_of(old, head(*replaced(operands, position, smaller)))
+    return result if result.shape == old.shape else Expand(result, old.shape)
 
 
 # Concatenations
@@ -426,7 +447,7 @@ def distributed(head: Head, operands: Operands, position: int) -> Term:
     start: Dim = 0
     _need(other.shape[axis] == whole.shape[whole.attrs[0]], "the summed axes may differ in size")
     is_filled = dims.all_positive(part.shape[whole.attrs[0]] for part in whole.args)
-    _need(is_filled or axes_of(head.op).filled_from is None, "the operator fails on an empty part")
+    _need(is_filled or not _filled_axes(head(*operands)), "the operator fails on an empty part")
     for part in whole.args:
         share = between(other, axis, start, start := start + part.shape[whole.attrs[0]])
         products.append(head(*((share, part) if position else (part, share))))

@@ -67,6 +67,9 @@ class Builder:
             return self.op(
                 "Expand", self.input(dtype, self.draw.narrowed((1,) * len(shape)), bounds), self.vector(shape)
             )
+        return self.fed(dtype, shape, bounds)
+
+    def fed(self, dtype, shape, bounds):
         value = self.named("x", of_type(TensorType(dtype, tuple(shape))))
         self.inputs[value] = bounds or widest(dtype)
         self.values.append(value)

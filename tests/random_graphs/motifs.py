@@ -67,7 +67,16 @@ def rule_instance(b, x):
                 return written(b, terms)
 
 
-def written(b, terms):
+def within_bounds(b, leaf):
+    if leaf.bounds == widest(leaf.dtype):
+        return b.having(leaf.dtype, leaf.shape)
+    if leaf.dtype.kind != "f":
+        return b.input(leaf.dtype, leaf.shape, leaf.bounds)
+    return b.op("Relu" if leaf.bounds.low >= 0 else "Tanh", b.having(leaf.dtype, leaf.shape))
+
+
+def written(b, terms, leaf=within_bounds):
+    """Adds nodes that compute the terms, and returns their values."""
     values = {}
 
     def operand(term):
@@ -79,7 +88,7 @@ def written(b, terms):
 
     for part in parts_of(*terms):
         if part.op is ops.Input:
-            values[part] = within_bounds(b, part)
+            values[part] = leaf(b, part)
         elif part.op is ops.Pick:
             values[part] = values[part.args[0]][part.attrs[0]]
         elif part.op in (ops.Const, ops.Dims):
@@ -95,14 +104,7 @@ def written(b, terms):
                 values[part] = values[piece] = b.op(
                     node.op, *map(operand, node.operands), results=results, **node.attrs
                 )
-
-
-def within_bounds(b, leaf):
-    if leaf.bounds == widest(leaf.dtype):
-        return b.having(leaf.dtype, leaf.shape)
-    if leaf.dtype.kind != "f":
-        return b.input(leaf.dtype, leaf.shape, leaf.bounds)
-    return b.op("Relu" if leaf.bounds.low >= 0 else "Tanh", b.having(leaf.dtype, leaf.shape))
+    return [values[term] for term in terms]
 
 
 def some_steps(b, x):

@@ -175,7 +175,7 @@ def _slice(context: Context, term: Term, x: Term, windows: Any) -> Spelling | No
 @spells(ops.Pad)
 def _pad(context: Context, term: Term, x: Term, pads: Any, mode: str, value: Any) -> Spelling | None:
     amounts = [pair[side] for side in (0, 1) for pair in pads]
-    if mode == "wrap" and context.opset < 19:
+    if not pads or (mode == "wrap" and context.opset < 19):  # ONNX Runtime pads no scalar
         return None
     if context.opset < 11:
         return context.lists("Pad", x, 11, {"mode": mode, "value": float(value.array())}, pads=amounts)
