@@ -119,7 +119,7 @@ def both_broadcast(root: Term, a: Term, b: Term) -> bool:
 
 def commutes_with_scale(h: Head, x: Term, c: Term) -> bool:
     if h.op in (MaxPool, AveragePool) and (
-        c.rank > x.rank or x.rank != len(h.attrs[0]) + 2 or set(c.shape[2 - x.rank :]) - {1}
+        0 in c.shape or c.rank > x.rank or x.rank != len(h.attrs[0]) + 2 or set(c.shape[2 - x.rank :]) - {1}
     ):
         return False
     return is_finite(c) and (is_well_scaled(c) if h.op is AveragePool else c.value.summary.low > 0)

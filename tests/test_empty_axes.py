@@ -71,6 +71,13 @@ CASES = {
         (1, 2, 1),
         (1, 8, 0),
     ),
+    "a pool scaled to no channels": (
+        "m,1,6",
+        "p = MaxPool<kernel_shape=[3]>(x) y = Mul(p, k)",
+        {"k": normal(0, 1)},
+        (2, 1, 6),
+        (2, 0, 4),
+    ),
     "another number of empty matrices": (
         "m,3,0",
         f"t = Transpose<perm=[0, 2, 1]>(x) a = {EMPTIED}(x, s) b = {EMPTIED}(t, r) y = MatMul(a, b)",
