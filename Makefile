@@ -4,7 +4,7 @@ JOBS ?= 2
 MODELS ?= build/models
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint prove standard fuzz-graphs fuzz-files benchmark
+.PHONY: demo test lint prove standard fuzz-rules fuzz-graphs fuzz-files benchmark
 
 demo: $(VENV)/.onnxruntime
 	mkdir -p build
@@ -25,9 +25,12 @@ prove: $(VENV)/.prove
 	$(BIN)/eqsat rules --prove --record eqsat/workbench/proofs/library.json
 	$(BIN)/eqsat rules --markdown > docs/rules.md
 
-# The long forms of three tests.
+# The long forms of four tests.
 standard: $(VENV)/.test
 	EQSAT_ALL_NODE_TESTS=1 $(BIN)/python -m pytest -q -n $(JOBS) tests/test_standard.py
+
+fuzz-rules: $(VENV)/.test
+	$(BIN)/python -m tests.random_graphs.equalities --jobs $(JOBS)
 
 fuzz-graphs: $(VENV)/.test
 	$(BIN)/python -m tests.random_graphs --count 20000 --jobs $(JOBS)
