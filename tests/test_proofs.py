@@ -196,3 +196,8 @@ def test_the_casts_agree_with_numpy():
     for source, target in itertools.permutations(map(np.dtype, ("int8", "uint8", "int32", "float16", "bool")), 2):
         value = source.type(2.75 if source.kind == "f" else max(widest(source).low, -300) or widest(source).high)
         assert holds("Cast", [value], value.astype(target), False), (source, target)
+
+
+def test_a_gather_of_nothing_from_an_empty_axis_keeps_the_other_axes():
+    x, y = eqsat.tensor("x", [2, "m", 3]), eqsat.tensor("y", ["m"], "int64")
+    assert formulas(ops.Gather(x, y, 1), {"m": 0}, ()).shape == (2, 0, 3)

@@ -109,7 +109,7 @@ def explore(rule: Rule, settle: Callable[[list[Case]], bool], rng: random.Random
         try:
             roots = instances(rule, pattern, draw, dtype, rank)
             cases = cases_at(rule, roots) if _is_small(roots) else []
-        except Mismatch:
+        except (Mismatch, Unfaithful):  # the drawn operands do not fit, or a constant of them cannot be computed
             return False
         if is_taken := settle(cases):
             taken.append((pattern, draw.tape))

@@ -165,6 +165,8 @@ def _gathering(op: Op) -> Callable[..., Array]:
     """For indices that are formulas: each element chooses among what the kernel gives for each possible index."""
 
     def meaning(dtype: DType, x: Array, indices: Array, axis: int) -> Array:
+        if not indices.size:  # then the axis may be empty too, and no option would give the shape
+            return _objects(op.run([x, indices.astype(int)], (axis,)))
         options = [op.run([x, np.full(indices.shape, i)], (axis,)) for i in range(x.shape[axis])]
         trailing = (1,) * (x.ndim - axis - 1) if op is ops.Gather else ()
         return _mapped(select, indices.reshape(indices.shape + trailing), *options)
