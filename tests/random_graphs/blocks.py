@@ -75,7 +75,7 @@ def feed_forward(b, _):
 
 
 def rotated(b, x, tables):
-    half = x.shape[3] // 2
+    half = concrete(x.shape[3:4])[0] // 2
     first, second = (
         b.listed("Slice", x, {"starts": [i], "ends": [j], "axes": [3]}) for i, j in ((0, half), (half, END))
     )
