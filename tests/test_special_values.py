@@ -1,4 +1,4 @@
-"""Rewrites that hold for all but NaNs, infinities or extreme scales. Each result must keep what ONNX Runtime gave."""
+"""Rewrites that hold but for special values or shapes. Each result must keep what ONNX Runtime gave."""
 
 import numpy as np
 import pytest
@@ -53,3 +53,12 @@ def test_no_scalar_is_padded():
     for cost in COSTS:
         after = eqsat.optimize(before, cost=cost, rules="reshape-before-pad", verify=False).model
         assert outputs(after, x=np.float32([3])) == [3]
+
+
+def test_the_scale_of_one_channel_is_not_broadcast():
+    norms = "p = InstanceNormalization(a, s, s) q = InstanceNormalization(b, s, s) y = Concat<axis=1>(p, q)"
+    before = model(f"(float[1,1,2] a, float[1,n,2] b, float[1] s) => (float[1,?,2] y) {{ {norms} }}")
+    x = np.float32([[[-3, 3]]])
+    for cost in ("nodes", *COSTS):
+        after = eqsat.optimize(before, cost=cost, verify=False).model
+        np.testing.assert_allclose(outputs(after, a=x, b=x, s=np.float32([1]))[0], [[[0, 2], [0, 2]]], atol=1e-5)
