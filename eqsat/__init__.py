@@ -1,10 +1,8 @@
 """An equality-saturation optimizer for neural-network graphs. Each name here is imported on first use."""
 
 import importlib
-import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from eqsat.support.moved import OldPaths
 
 if TYPE_CHECKING:
     from eqsat.api.optimizer import optimize as optimize
@@ -53,7 +51,10 @@ _HOMES = {
     "tensor": "eqsat.formats.sketch",
 }
 __all__ = sorted(_HOMES)
-sys.meta_path.append(OldPaths())
+
+# An install puts the rule library inside this package. In a checkout it lies beside it.
+if not Path(__file__).with_name("rewrites").is_dir():
+    __path__.append(str(Path(__file__).parents[1]))
 
 
 def __getattr__(name: str) -> Any:

@@ -33,8 +33,9 @@ def _gathered(rules: Selection, library: RuleSet) -> Iterable[Rule]:
 
 
 def usable(rules: RuleSet, target: Format) -> list[Rule]:
-    """With the target's own rules, and without those for composites that it lacks."""
-    return [rule for rule in rules + rules_of(target) if not rule.needs or target.has(rule.needs)]
+    """With the target's own rules, and without those for composites that it lacks or that would change a gradient."""
+    fitting = (rule for rule in rules + rules_of(target) if not rule.needs or target.has(rule.needs))
+    return [rule for rule in fitting if rule.keeps_gradients or not target.is_differentiated]
 
 
 def extractor_named(extractor: str | Extractor) -> Extractor:

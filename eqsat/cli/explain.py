@@ -38,7 +38,7 @@ def explain(
     """Print the rules that lead from the expression of VALUE in MODEL to that in the result; by default, of all."""
     if rounds and why_not:
         raise click.UsageError("give either --rounds or --why-not")
-    from eqsat import api
+    import eqsat
     from eqsat.api.options import library_with
     from eqsat.draw.picture import check_name
     from eqsat.support.files import about
@@ -50,7 +50,7 @@ def explain(
     options.update(skip=names(options["skip"]), rules=library_with(options["rules"]))
     with progress() as say:
         trace = rounds and options["strategy"] == "saturation"
-        result = api.optimize(model, verify=False, trace=trace, progress=say, **options)
+        result = eqsat.optimize(model, verify=False, trace=trace, progress=say, **options)
     with about(model):
         answer = (
             result.egraph.rounds if rounds else result.why_not(why_not, value) if why_not else result.explain(value)

@@ -70,7 +70,7 @@ NOT_NEGATIVE = click.FloatRange(min=0)
 @click.option("--format", metavar="NAME", help="The format of MODEL, where its content does not tell.")
 def optimize(model: Path, output: Path, report: Path | None, **options: Any) -> None:
     """Write the cheapest graph found that computes what MODEL does."""
-    from eqsat import api
+    import eqsat
     from eqsat.api.options import library_with
     from eqsat.api.report import VerificationError
     from eqsat.graph.suffixes import formats_named_by
@@ -85,7 +85,7 @@ def optimize(model: Path, output: Path, report: Path | None, **options: Any) -> 
     to = "onnx" if formats_named_by(output) == ["ONNX"] else None
     with progress() as say:
         try:
-            result = api.optimize(model, to=to, progress=say, **options)
+            result = eqsat.optimize(model, to=to, progress=say, **options)
         except VerificationError as error:
             if report:
                 error.report.save(report)

@@ -30,6 +30,7 @@ class Format(ABC):
 
     name: str
     identity: str | None = None  # the operator that gives a value a second name, if outputs must keep theirs
+    is_differentiated = False  # whether the user may take gradients of the result
 
     @abstractmethod
     def meaning(self, node: Node, operands: Sequence[Term | None], scope: Scope) -> Term | None:

@@ -27,7 +27,6 @@ Bindings = Mapping[str, Any]
 Equality = tuple[Term, Term]
 # A rule may make a weight larger by these. Extraction decides whether the file can afford it.
 GROWING, MAX_GROWN = (MatMul, Pad), 1 << 27  # elements
-RENAMED = {"holder": "dim_source"}  # the first release's name still works
 
 
 class RuleError(EqsatError):
@@ -63,7 +62,7 @@ class Function:
         if isinstance(function, Function):
             return function
         found = inspect.signature(function).parameters.values()
-        parameters = tuple(RENAMED.get(p.name, p.name) for p in found if p.default is p.empty)
+        parameters = tuple(p.name for p in found if p.default is p.empty)
         name = getattr(function, "__name__", "f").strip("_").replace("<lambda>", "f")
         return cls(function, parameters, f"{name}({', '.join(parameters)})")
 
@@ -87,6 +86,7 @@ class Rule:
     says: str | None
     bounded: Function | None = None  # gives the values that the graph itself must not be able to make huge or infinite
     on_demand: bool = False  # it pays only where a part of the inner values is all that is needed
+    keeps_gradients: bool = True  # both sides have one gradient, at a kink too
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.equation}"
@@ -235,6 +235,7 @@ def rule(
     says: str | None = None,
     bounded: Sequence[Term] | Callable[..., Sequence[Term]] = (),
     on_demand: bool = False,
+    keeps_gradients: bool = True,
     family: str | None = None,
 ) -> Rule:
     """States that whatever matches `pattern` equals `result`. docs/writing-rules.md explains each argument."""
@@ -268,6 +269,7 @@ def rule(
         says,
         Function.of(bounded) if callable(bounded) else _listing(bounded),
         on_demand,
+        keeps_gradients,
     )
     for flaw in (flaw for each in patterns for flaw in flaws(each, result, _wanted(made))):
         raise RuleError(f"rule '{name}': {flaw}")

@@ -26,7 +26,7 @@ class Torch(Format):
     identity = "aten.clone"  # the caller may write to an output, so it cannot be another name for an input
 
     def __init__(self, source: Source) -> None:
-        self.source = source
+        self.source, self.is_differentiated = source, source.trainable
         self._gate = runtime.Gate(source)
 
     def meaning(self, node: Node, operands: Sequence[Term | None], scope: Scope) -> Term | None:
