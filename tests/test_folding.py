@@ -84,3 +84,15 @@ def test_a_total_of_integers_is_folded_only_where_runtimes_agree(op, items, fold
     after = eqsat.optimize(before, verify=False).model
     assert (not after.graph.node) == folds
     assert outputs(after)[0].tolist() == outputs(before)[0].tolist()
+
+
+@pytest.mark.parametrize("reader", ["ReduceMax(m)", "ReduceSum(m)", "ArgMax(m)", "Cast<to = 7>(m)"])
+def test_a_large_constant_that_cannot_be_folded_is_left_to_the_runtime(reader):
+    """Runtimes round the mean of integers differently, which shows only when the weight is computed."""
+    table = np.arange(12000, dtype=np.int32).reshape(4, 3000)
+    kind = "int32" if reader.startswith("Reduce") else "int64"
+    text = f"() => ({kind}[?, ?] y) {{ m = ReduceMean<axes = [0]>(c) y = {reader} }}"
+    original = model(text, opset=17, c=table)
+    result = eqsat.optimize(original)
+    assert "ReduceMean" in result.report.operators_after
+    np.testing.assert_array_equal(outputs(result.model)[0], outputs(original)[0], strict=True)

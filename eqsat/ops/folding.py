@@ -44,7 +44,7 @@ def fold(
     shape = concrete(result.dims)
     size = math.prod(shape)
     growth = size * result.dtype.itemsize - sum(value.nbytes for value in dict.fromkeys(values))
-    if (growth > MAX_FOLD_GROWTH and not may_grow) or (op.folds and not op.apply(op.folds, values, attrs)):
+    if (growth > MAX_FOLD_GROWTH and not may_grow) or not _may_fold(op, attrs, values):
         return None
     checked = checked and result.dtype.kind == "f" and size > 0 and Trait.MOVES not in op.traits
     key = (op, attrs, values, checked)
@@ -64,6 +64,13 @@ def fold(
 def _is_computable(op: Op, attrs: Attrs, result: Facts) -> bool:
     is_static = result.shape is not None and dims.is_static(result.shape) and not has_symbols(attrs)
     return is_static and op.kernel is not None and result.dtype in NUMBERS
+
+
+def _may_fold(op: Op, attrs: Attrs, values: Sequence[Constant]) -> bool:
+    try:
+        return not op.folds or bool(op.apply(op.folds, values, attrs))
+    except Unfaithful:  # the guard has read a weight that cannot be computed
+        return False
 
 
 def _compute(key: tuple[Any, ...], dtype: DType, *arrays: Array) -> Array:
