@@ -1,5 +1,6 @@
 """Sweeps, on processes, threads and a Dask cluster."""
 
+import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -76,6 +77,12 @@ def test_a_worker_that_dies_is_a_row():
     with loky.ProcessPoolExecutor(1) as pool:
         table = eqsat.sweep(Abs(x), {"cost": {"fine": "nodes", "fatal": lambda node: os._exit(3)}}, executor=pool)
     assert table["status"] == ["verified", "failed"]
+
+
+def test_a_sweep_runs_in_a_daemonic_process(monkeypatch):
+    """Such a process, as the worker of a multiprocessing pool is, may have no children."""
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    assert eqsat.sweep(demo.default_mask(), verify=False)["nodes_after"] == [1]
 
 
 def test_leaving_one_out(thread):

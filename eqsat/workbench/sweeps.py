@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import multiprocessing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -121,6 +122,10 @@ def _portable(model: Any) -> Any:
 def _pool(executor: Executor | None, runs: int) -> Iterator[Executor]:
     if executor is not None:
         yield executor
+        return
+    if multiprocessing.current_process().daemon:  # a pool's worker, which may not start workers of its own
+        with ThreadPoolExecutor(1) as thread:
+            yield thread
         return
     import loky  # unlike the standard library's workers, its do not run the user's script again
 
