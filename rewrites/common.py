@@ -1,11 +1,14 @@
 """Variables, guards and term builders that the rule files share."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from eqsat.graph import Mismatch, Shape
 from eqsat.graph.constants import SMALL
 from eqsat.graph.types import FLOAT32, FLOAT64, INTEGERS, aligned
-from eqsat.ops import BINARY, UNARY, Add, Identity, Mul, Sub, Term
+from eqsat.ops import BINARY, UNARY, Add, Identity, Mul, Op, Sqrt, Sub, Term
 from eqsat.rules import CONSTANT, SCALAR, Stage, any_of, variable, variables
 from eqsat.rules.moves import reshaped
 
@@ -61,6 +64,18 @@ def is_bias(c: Term) -> bool:
 def is_well_scaled(c: Term) -> bool:
     """Whether a scale can move past a product or a sum without making that overflow or vanish."""
     return c.dtype in INTEGERS or (magnitude(c) <= MODERATE**2 and bool((abs(c.array) >= MODERATE**-2).all()))
+
+
+def is_discrete(root: Term) -> bool:
+    """Integers and truth values have no gradient."""
+    return root.dtype.kind in "biu"
+
+
+def has_finite_slope(op: Op, operands: Sequence[Term], attrs: tuple[Any, ...]) -> bool:
+    """Whether, as far as their ranges show, finite operands give a finite result and finite derivatives."""
+    if op is Sqrt:
+        return operands[0].bounds.low > 0
+    return op.finite is None or bool(op.apply(op.finite, [operand.facts for operand in operands], attrs))
 
 
 def same_shapes(a: Term, b: Term) -> bool:

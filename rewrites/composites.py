@@ -109,6 +109,7 @@ simplify(
     when=same_type(x),
     tags=ROUNDING,
     dtypes=NARROW,
+    keeps_gradients=False,
 )
 merge(
     "clipped-line",
@@ -118,6 +119,7 @@ merge(
     when=[same_type(x), lambda k, offset: k.bounds.finite and offset.bounds.finite],
     tags=ROUNDING,
     dtypes=[FLOAT32],
+    keeps_gradients=False,
 )
 simplify("softplus", Log(Exp(x) + 1), Softplus(x), when=same_type(x), tags=ROUNDING, dtypes=WIDE)
 simplify(
@@ -147,6 +149,7 @@ simplify(
     when=same_type(x),
     tags=ROUNDING,
     dtypes=NARROW,
+    keeps_gradients=False,
 )
 simplify(
     "rms-norm",

@@ -18,7 +18,7 @@ from eqsat.rules import (
     zeros_like,
 )
 
-from .common import a, b, g, k, s, x
+from .common import a, b, g, is_discrete, k, s, x
 from .families import CONSTANTS
 
 fill = variable("fill", FILL)
@@ -55,7 +55,14 @@ def with_scalar(root: Term, g: Head, a: Term, fill: Term) -> Term | None:
 simplify = CONSTANTS.simplify
 
 simplify("fold-constants", computed, lambda root: Term(Const, (root.value,), (), root.facts), "its value")
-simplify("fill-by-range", uniform, lambda root: filled(root, root.bounds.low), "a fill of it", dtypes=NUMBERS)
+simplify(
+    "fill-by-range",
+    uniform,
+    lambda root: filled(root, root.bounds.low),
+    "a fill of it",
+    dtypes=NUMBERS,
+    keeps_gradients=is_discrete,
+)
 simplify("identity", Identity(x), x, any_rank=True)
 simplify("full-is-fill", Expand(fill, s), refilled, "a fill of that shape")
 simplify("move-fill", moved(fill), refilled, "a fill of that shape")

@@ -370,6 +370,7 @@ simplify(
     ],
     bounded=[x],
     tags=FINITE,
+    keeps_gradients=lambda x: x.bounds.low > 0,  # a pad that ties with an item can take its gradient
 )
 real("subtract-convs", conv(x, w) - conv(x, v), conv(x, w - v), when=lambda w, v: w.shape == v.shape, bounded=[x])
 real(

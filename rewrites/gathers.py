@@ -88,7 +88,11 @@ explore(
     "concat-of-gathers", Concat(each(Gather(x, c, axis), same=[x, axis]), t), side_by_side, "Gather(x, Concat(each(c)))"
 )
 explore(
-    "gather-after-binary", total(Gather(a, y, axis), Gather(b, y, axis)), Gather(total(a, b), y, axis), when=same_shapes
+    "gather-after-binary",
+    total(Gather(a, y, axis), Gather(b, y, axis)),
+    Gather(total(a, b), y, axis),
+    when=same_shapes,
+    spills=[a, b],
 )
 simplify(
     "narrow-indices", Gather(x, Cast(y, t), axis), Gather(x, y, axis), when=lambda y, t: (y.dtype, t) == (INT32, INT64)

@@ -24,6 +24,7 @@ from .common import (
     b,
     c,
     f,
+    has_finite_slope,
     index,
     laid,
     mode,
@@ -237,12 +238,19 @@ explore(
     "parts of one Split",
     when=lambda sizes, t: 0 not in sizes + t,
 )
-merge("slice-after-binary", total(Slice(a, windows), Slice(b, windows)), Slice(total(a, b), windows), when=same_shapes)
+merge(
+    "slice-after-binary",
+    total(Slice(a, windows), Slice(b, windows)),
+    Slice(total(a, b), windows),
+    when=same_shapes,
+    spills=[a, b],
+)
 explore(
     "split-after-binary",
     total(Pick(Split(a, axis, sizes), index), Pick(Split(b, axis, sizes), index)),
     Pick(Split(total(a, b), axis, sizes), index),
     when=same_shapes,
+    spills=[a, b],
 )
 merge("slices-as-split", Slice(x, windows), slices_as_split, "parts of one Split", shared=[x])
 simplify(
@@ -353,4 +361,6 @@ explore(
     f(Pick(Split(x, axis, sizes), index)),
     Pick(Split(f(x), axis, sizes), index),
     when=lambda root, f: f.op is not Relu and root.dtype in FLOATS,
+    keeps_gradients=lambda f, x: has_finite_slope(f.op, [x], f.attrs),
+    spills=[x],
 )

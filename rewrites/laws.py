@@ -22,7 +22,7 @@ from eqsat.ops.statistics import ReduceLogSumExp
 from eqsat.rules import FINITE, ROUNDING, Head, Tag, any_of, each, moves, variables, widened
 from eqsat.rules.patterns import Call, calls
 
-from .common import WIDE, axis, f, index, is_scale, p, s, sizes, t, windows, x, y
+from .common import WIDE, axis, f, has_finite_slope, index, is_scale, p, s, sizes, t, windows, x, y
 from .families import BROADCASTS, GATHERS, INDEXING, LAYOUT, PRODUCTS, Definer
 
 GROUPS: dict[str, Collection[Op]] = {
@@ -277,6 +277,11 @@ def cannot_fail(root: Term, h: Call) -> bool:
     return root.dtype in FLOATS or (h.head.op.finite is None and h.head.op is not ops.Cast)
 
 
+def is_smooth(h: Call) -> bool:
+    """An item that the repetition leaves out gets the gradient 0, times the operator's slope there."""
+    return has_finite_slope(h.head.op, h.operands, h.head.attrs)
+
+
 law(
     BROADCASTS.explore,
     "expand-after",
@@ -306,6 +311,8 @@ law(
     groups="product conv",
     but=MOVERS,
     when=[may_repeat, cannot_fail],
+    keeps_gradients=is_smooth,
+    spills=[x],
 )
 
 
@@ -345,6 +352,8 @@ law(
     groups="unary binary product conv",
     but=MOVERS,
     when=commutes_with_resize,
+    keeps_gradients=is_smooth,
+    spills=[x],
     tags=ROUNDING,
     bounded=scaled_values,
 )

@@ -6,7 +6,7 @@ from eqsat.graph.types import BOOL, FLOAT32, FLOATS, INTEGERS
 from eqsat.ops import Abs, And, Cast, Clip, Equal, LeakyRelu, Max, Min, Or, Relu, Term, Where, Xor
 from eqsat.rules import any_of, broadcast, filled, ones, same_type, variables, widened, zeros
 
-from .common import a, affine, b, c, d, f, k, x, y, z
+from .common import a, affine, b, c, d, f, is_discrete, k, x, y, z
 from .families import LOGIC
 
 low, high, floor, ceiling = variables("low high floor ceiling")
@@ -33,6 +33,11 @@ def is_at_most(a: Term, b: Term) -> bool:
     return a.bounds.high <= b.bounds.low and not b.bounds.nan
 
 
+def never_tie(a: Term, b: Term) -> bool:
+    """Operands that tie share the gradient."""
+    return is_discrete(a) or a.bounds.low > b.bounds.high or a.bounds.high < b.bounds.low
+
+
 def is_number(k: Term) -> bool:
     return k.bounds.only is not None
 
@@ -50,8 +55,8 @@ simplify("or-false", [x | zeros, Xor(x, zeros)], broadcast(x))
 simplify("idempotent", [x & x, x | x, Min(x, x), Max(x, x)], x)
 simplify("absorb", [x & (x | y), x | (x & y)], broadcast(x))
 simplify("absorb-extreme", [Min(x, Max(x, y)), Max(x, Min(x, y))], broadcast(x), dtypes=INTEGERS)
-simplify("repeated-operand", lattice(lattice(x, y), x), lattice(x, y))
-explore("regroup-limits", extreme(extreme(x, c), d), extreme(x, extreme(c, d)))
+simplify("repeated-operand", lattice(lattice(x, y), x), lattice(x, y), keeps_gradients=is_discrete)
+explore("regroup-limits", extreme(extreme(x, c), d), extreme(x, extreme(c, d)), keeps_gradients=is_discrete)
 simplify("never", [x & ~x, Xor(x, x), x < x], lambda root: filled(root, False), "false")
 simplify("always", [x | ~x, Xor(x, ~x)], lambda root: filled(root, True), "true")
 simplify(
@@ -83,13 +88,21 @@ explore("unary-after-where", Where(x, f(a), f(b)), f(Where(x, a, b)))
 explore("constant-into-where", affine(Where(x, c, d), k), Where(x, affine(c, k), affine(d, k)))
 simplify("where-is-max", [Where(x < y, y, x), Where(x <= y, y, x)], Max(x, y), when=is_integer)
 simplify("where-is-min", [Where(x < y, x, y), Where(x <= y, x, y)], Min(x, y), when=is_integer)
-simplify("where-is-relu", [Where(x < 0, 0, x), Where(x <= 0, 0, x)], Relu(x), when=same_type(x), dtypes=FLOATS)
+simplify(
+    "where-is-relu",
+    [Where(x < 0, 0, x), Where(x <= 0, 0, x)],
+    Relu(x),
+    when=same_type(x),
+    dtypes=FLOATS,
+    keeps_gradients=False,
+)
 simplify(
     "where-is-abs",
     [Where(x < 0, -x, x), Where(x > 0, x, -x), Where(x >= 0, x, -x)],
     Abs(x),
     when=same_type(x),
     dtypes=FLOATS,
+    keeps_gradients=False,
 )
 simplify(
     "leaky-relu",
@@ -98,22 +111,36 @@ simplify(
     "LeakyRelu(x, k)",
     when=[same_type(x), is_number, lambda k: 0 < k.bounds.low <= 1],
     dtypes=[FLOAT32],
+    keeps_gradients=False,
 )
-simplify("max-by-range", Max(a, b), broadcast(a), when=is_at_least)
-simplify("min-by-range", Min(a, b), broadcast(a), when=is_at_most)
-simplify("non-negative", [Relu(x), Abs(x)], x, when=lambda x: x.bounds.low >= 0)
+simplify("max-by-range", Max(a, b), broadcast(a), when=is_at_least, keeps_gradients=never_tie)
+simplify("min-by-range", Min(a, b), broadcast(a), when=is_at_most, keeps_gradients=never_tie)
+simplify(
+    "non-negative",
+    [Relu(x), Abs(x)],
+    x,
+    when=lambda x: x.bounds.low >= 0,
+    keeps_gradients=lambda x: is_discrete(x) or x.bounds.low > 0,
+)
 simplify(
     "clip-by-range", Clip(x, low, high), x, when=lambda x, low, high: low <= x.bounds.low and x.bounds.high <= high
 )
-simplify("merge-clips", Clip(Clip(x, low, high), floor, ceiling), clipped_twice, "one Clip")
-explore("relu-is-clip", Relu(x), Clip(x, 0, math.inf))
-simplify("clip-is-relu", Clip(x, 0, math.inf), Relu(x))
+simplify(
+    "merge-clips",
+    Clip(Clip(x, low, high), floor, ceiling),
+    clipped_twice,
+    "one Clip",
+    keeps_gradients=lambda low, high, floor, ceiling: max(low, floor) <= min(high, ceiling),
+)
+explore("relu-is-clip", Relu(x), Clip(x, 0, math.inf), keeps_gradients=False)
+simplify("clip-is-relu", Clip(x, 0, math.inf), Relu(x), keeps_gradients=False)
 explore(
     "max-is-clip",
     Max(x, k),
     lambda x, k: Clip(x, k.bounds.low, math.inf),
     "Clip(x, k, inf)",
     when=[same_type(x), is_number],
+    keeps_gradients=False,
 )
 explore(
     "min-is-clip",
@@ -121,4 +148,5 @@ explore(
     lambda x, k: Clip(x, -math.inf, k.bounds.low),
     "Clip(x, -inf, k)",
     when=[same_type(x), is_number],
+    keeps_gradients=False,
 )

@@ -63,6 +63,7 @@ simplify(
     reduced_once,
     "reduce(x) over the axes of both",
     when=lambda outer, reduce, x: outer.op is reduce.op and (x.dtype.kind == "f" or outer.op is not ReduceMean),
+    keeps_gradients=lambda outer: outer.op not in (ReduceMax, ops.ReduceMin),  # items that tie share the gradient
     tags=ROUNDING,
 )
 simplify(

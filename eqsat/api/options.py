@@ -35,7 +35,7 @@ def _gathered(rules: Selection, library: RuleSet) -> Iterable[Rule]:
 def usable(rules: RuleSet, target: Format) -> list[Rule]:
     """With the target's own rules, and without those for composites that it lacks or that would change a gradient."""
     fitting = (rule for rule in rules + rules_of(target) if not rule.needs or target.has(rule.needs))
-    return [rule for rule in fitting if rule.keeps_gradients or not target.is_differentiated]
+    return [*(filter(None, (rule.differentiated for rule in fitting)) if target.is_differentiated else fitting)]
 
 
 def extractor_named(extractor: str | Extractor) -> Extractor:

@@ -13,7 +13,7 @@ from eqsat.cli.arguments import FILE
 from eqsat.cli.outputs import check_outputs
 
 if TYPE_CHECKING:
-    from eqsat.rules import RuleSet
+    from eqsat.rules import Rule, RuleSet
 
 PREAMBLE = """# Rules
 
@@ -21,6 +21,8 @@ PREAMBLE = """# Rules
 in `rewrites/`. `c`, `d`, `v` and `w` are constants and `k` is a constant of one element. `f` is any elementwise
 operator of one operand, `g` any of two, and `affine` is `+` or `*`. `--exact` switches off the
 [tagged](correctness.md#floating-point) rules, and `--skip` any rule or family.
+A result that will be [trained](formats/torch.md#training) does without the rules that change gradients, and uses those
+that may change them only where they do not.
 """
 
 
@@ -68,11 +70,17 @@ def _names(flags: Flag) -> str:
     return ", ".join(str(flag.name).lower() for flag in flags)
 
 
+def _marks(rule: Rule) -> str:
+    kept = rule.differentiated
+    gradients = "" if kept is rule else "may change gradients" if kept else "changes gradients"
+    return ", ".join(filter(None, (_names(rule.tags), gradients)))
+
+
 def _plain(rules: RuleSet) -> Iterator[str]:
-    width = max(len(rule.name) for rule in rules)
+    width, marks = max(len(rule.name) for rule in rules), max(len(_marks(rule)) for rule in rules)
     for family in rules.families:
         yield family
-        yield from (f"  {r.name:<{width}}  {_names(r.tags):<8}  {r.equation}" for r in rules if r.family == family)
+        yield from (f"  {r.name:<{width}}  {_marks(r):<{marks}}  {r.equation}" for r in rules if r.family == family)
 
 
 def _markdown(rules: RuleSet) -> Iterator[str]:
@@ -84,4 +92,4 @@ def _markdown(rules: RuleSet) -> Iterator[str]:
         yield f"\n## {family}\n\n| Rule | Equation | Tag | Stage | Proved for |\n| --- | --- | --- | --- | --- |"
         for rule in (rule for rule in rules if rule.family == family):
             equation, proved = (text.replace("|", "\\|") for text in (rule.equation, recorded(rule)))
-            yield f"| {rule.name} | `{equation}` | {_names(rule.tags)} | {_names(rule.stage)} | {proved} |"
+            yield f"| {rule.name} | `{equation}` | {_marks(rule)} | {_names(rule.stage)} | {proved} |"

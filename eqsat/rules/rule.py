@@ -86,7 +86,8 @@ class Rule:
     says: str | None
     bounded: Function | None = None  # gives the values that the graph itself must not be able to make huge or infinite
     on_demand: bool = False  # it pays only where a part of the inner values is all that is needed
-    keeps_gradients: bool = True  # both sides have one gradient, at a kink too
+    keeps_gradients: bool | Function = True  # whether both sides have one gradient, at a kink too; or where they do
+    spills: Function | None = None  # gives the values of which the result works on items that the pattern leaves out
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.equation}"
@@ -95,6 +96,15 @@ class Rule:
     def equation(self) -> str:
         result = self.result.description if isinstance(self.result, Function) else str(self.result)
         return f"{self.patterns[0]} -> {self.says or result}"
+
+    @cached_property
+    def differentiated(self) -> Rule | None:
+        """The rule as far as it keeps gradients. A spilled item's gradient is 0, and 0 times an infinity is NaN."""
+        if self.keeps_gradients is False or (self.keeps_gradients is True and not self.spills):
+            return self if self.keeps_gradients else None
+        guards = (*self.guards, self.keeps_gradients) if isinstance(self.keeps_gradients, Function) else self.guards
+        bounded = _joined(self.bounded, self.spills) if self.bounded and self.spills else self.bounded or self.spills
+        return replace(self, guards=guards, bounded=bounded, keeps_gradients=True, spills=None)
 
     def instances(self) -> dict[Op, Rule]:
         """For a rule about any of several operators: the same rule for each of them alone."""
@@ -235,7 +245,8 @@ def rule(
     says: str | None = None,
     bounded: Sequence[Term] | Callable[..., Sequence[Term]] = (),
     on_demand: bool = False,
-    keeps_gradients: bool = True,
+    keeps_gradients: bool | Callable[..., Any] = True,
+    spills: Sequence[Term] | Callable[..., Sequence[Term]] = (),
     family: str | None = None,
 ) -> Rule:
     """States that whatever matches `pattern` equals `result`. docs/writing-rules.md explains each argument."""
@@ -251,6 +262,7 @@ def rule(
         "`dtypes` takes a list of element types, such as ['float32']": dtypes is None or _are_dtypes(dtypes),
         "`shared` takes a list of variables": _are_variables(shared),
         "`bounded` takes a list of variables, or a function": callable(bounded) or _are_variables(bounded),
+        "`spills` takes a list of variables, or a function": callable(spills) or _are_variables(spills),
     }
     for requirement in (text for text, holds in requirements.items() if not holds):
         raise RuleError(f"rule '{name}': {requirement}")
@@ -269,7 +281,8 @@ def rule(
         says,
         Function.of(bounded) if callable(bounded) else _listing(bounded),
         on_demand,
-        keeps_gradients,
+        Function.of(keeps_gradients) if callable(keeps_gradients) else bool(keeps_gradients),
+        Function.of(spills) if callable(spills) else _listing(spills),
     )
     for flaw in (flaw for each in patterns for flaw in flaws(each, result, _wanted(made))):
         raise RuleError(f"rule '{name}': {flaw}")
@@ -290,10 +303,16 @@ def _listing(variables: Sequence[Term]) -> Function | None:
     return Function(lambda *values: values, _names(variables), "bounded") if variables else None
 
 
+def _joined(*listings: Function) -> Function:
+    """The function that returns the values of all of these."""
+    names = tuple(dict.fromkeys(name for listing in listings for name in listing.parameters))
+    return Function(lambda *given: [x for each in listings for x in each(dict(zip(names, given)))], names, "bounded")
+
+
 def _wanted(rule: Rule) -> list[str]:
     """The variables that every pattern must bind."""
     used = names_in(rule.result) if isinstance(rule.result, Term) else rule.result.parameters
-    functions = filter(None, (*rule.guards, rule.bounded))
+    functions = (f for f in (*rule.guards, rule.bounded, rule.keeps_gradients, rule.spills) if isinstance(f, Function))
     names = [*used, *rule.shared, *(name for function in functions for name in function.parameters)]
     return [name for name in names if name not in IMPLICIT]
 

@@ -244,14 +244,20 @@ means("where.self where.ScalarSelf where.ScalarOther where.Scalar")(lambda n, c,
 means("masked_fill.Scalar masked_fill.Tensor")(lambda n, x, mask, value: ops.Where(mask, *n.cast(value, x)))
 
 
-@means("clamp hardtanh")
+@means("clamp")
 def _clamp(n: Call, x: Term, low: Any, high: Any) -> Term | None:
     low = -math.inf if low is None else promoted(low, n.dtype).array.item()
     high = math.inf if high is None else promoted(high, n.dtype).array.item()
     return ops.Clip(*n.cast(x), low, high) if low <= high and n.dtype != BOOL else None
 
 
-means("relu6")(lambda n, x: _clamp(n, x, 0, 6))
+@means("hardtanh")
+def _hardtanh(n: Call, x: Term, low: Any, high: Any) -> Term | None:
+    """At either end its gradient is 0, where that of `clamp` is 1."""
+    return None if n.trainable else _clamp(n, x, low, high)
+
+
+means("relu6")(lambda n, x: _hardtanh(n, x, 0, 6))
 means("clamp_min")(lambda n, x, low: _clamp(n, x, low, None))
 means("clamp_max")(lambda n, x, high: _clamp(n, x, None, high))
 
@@ -388,7 +394,11 @@ def _narrow(n: Call, x: Term, axis: int, start: Dim, length: Dim) -> Term | None
 
 
 means("select.int")(lambda n, x, axis, index: ops.Gather(x, promoted(index, INT64), axis_of(axis, x.rank)))
-means("gather")(lambda n, x, axis, indices, _: ops.GatherElements(x, indices, axis_of(axis, x.rank)))
+means("gather")(
+    lambda n, x, axis, indices, sparse: (
+        None if n.trainable and sparse else ops.GatherElements(x, indices, axis_of(axis, x.rank))
+    )
+)
 
 
 @means("index_select")
