@@ -35,7 +35,8 @@ def test_a_random_network_is_read_and_written(framework, seed, tmp_path):
     assert contents(reread(again, second := tmp_path / f"second-{path.name}")) == contents(again)
     assert first.read_bytes() == second.read_bytes()
     if seed < 6:
-        assert_computes(reread(eqsat.optimize(graph).graph, first), {"x": network.x}, [network.y])
+        optimized = reread(eqsat.optimize(graph).graph, tmp_path / f"third-{path.name}")
+        assert_computes(optimized, {"x": network.x}, [network.y])
 
 
 @each_framework
@@ -90,7 +91,7 @@ def test_a_file_may_be_saved_in_other_ways(framework, variant, tmp_path):
         ("net.wlnet", b"anything", "is no .wlnet"),
         ("post.txt", "Why is my model slow?\nIt has 12 layers.\n", "is text in no format that eqsat knows"),
         ("net.wl", "net = NetChain[{LinearLayer[3], Ramp}]", "code is not run"),
-        ("net.params", b"\x12\x01" + bytes(30), "give the NAME-symbol.json"),
+        ("net.params", b"\x12\x01" + bytes(30), "no net-symbol.json lies beside it"),
         ("listing.txt", "# Theano: 12 nodes", "as `eqsat show` prints it"),
         ("config.json", json.dumps({"layers": 2}), "no MXNet symbol"),
         ("net.zip", zipped({"notes.txt": b""}), "no NNabla model"),

@@ -9,7 +9,7 @@ from networks import MXNET_DTYPES, MXNET_VERSIONS, mxnet_params
 from support import normal, shared
 
 import eqsat
-from eqsat import EqsatError, load
+from eqsat import EqsatError, edit, load
 from eqsat.formats.mxnet import params
 from eqsat.graph.interface import with_input_shapes
 
@@ -109,19 +109,42 @@ def test_optimization_goes_on_after_an_unknown_shape(tmp_path):
     np.testing.assert_array_equal(graph.constants[graph.nodes[2].inputs[1]].array(), normal(2, 4, 1, 1) / 2)
 
 
-def test_the_last_epoch_is_read_unless_there_is_an_epoch_0(tmp_path):
+def test_one_of_several_epochs_must_be_named(tmp_path):
     path = written(tmp_path, "m[1]-symbol.json", symbol(("y", "elemwise_add", "x w", {})))
-    for epoch, wanted in ((3, 3), (12, 12), (7, 12), (0, 0)):
-        written(tmp_path, f"m[1]-{epoch:04}.params", mxnet_params({"arg:w": np.float32([epoch])}))
-        assert load(path).constants["w"].array() == wanted
+    first = written(tmp_path, "m[1]-0003.params", mxnet_params({"arg:w": np.float32([3])}))
+    assert load(path).constants["w"].array() == 3
+    last = written(tmp_path, "m[1]-0012.params", mxnet_params({"arg:w": np.float32([12])}))
+    with pytest.raises(EqsatError, match=r"2 epochs, m\[1\]-0003.params to m\[1\]-0012.params; pass one"):
+        load(path)
+    assert [load(each).constants["w"].array() for each in (first, last)] == [3, 12]
+    with pytest.raises(EqsatError, match=r"0003\.params would no longer fit"):
+        load(last).save(path)
 
 
-def test_the_weights_of_the_input_are_overwritten_only_in_place(tmp_path):
-    written(tmp_path, "m-0000.params", mxnet_params({"arg:w": normal(2)}))
-    graph = load(path := written(tmp_path, "m.json", symbol(("y", "elemwise_add", "x w", {}))))
-    with pytest.raises(EqsatError, match=r"would overwrite those of m\.json"):
-        graph.save(tmp_path / "m-symbol.json")
-    assert reread(reread(graph, path), path).constants.keys() == {"w"}
+def test_existing_weights_are_overwritten_only_in_place(tmp_path):
+    written(tmp_path, "m-0007.params", mxnet_params({"arg:w": normal(2)}))
+    written(tmp_path, "other.params", mxnet_params({"w": normal(3)}))
+    graph = load(path := written(tmp_path, "m-symbol.json", symbol(("y", "elemwise_add", "x w", {}))))
+    for _ in range(2):  # the second time, nothing changes
+        graph.save(tmp_path / "out-symbol.json")
+    bare, before = edit.strip(graph)[0], {each: each.read_bytes() for each in tmp_path.iterdir()}
+    for output, weights in (("other.json", "other.params"), ("out-symbol.json", "out-0000.params")):
+        with pytest.raises(EqsatError, match=f"would overwrite {weights}"):
+            bare.save(tmp_path / output)
+    assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
+    assert reread(bare, path).missing.keys() == {"w"} and set(tmp_path.iterdir()) == before.keys()
+
+
+def test_the_table_of_an_initializer_is_stripped_with_its_weight(tmp_path):
+    net = json.loads(symbol(("y", "elemwise_add", "x w", {})))
+    net["nodes"][1]["attrs"] = {"__init__": json.dumps(["constant", {"value": [[0.7310586, 0.25]]}])}
+    path = written(tmp_path, "m.json", json.dumps(net))
+    with pytest.raises(EqsatError, match=r"the __init__ of 'w'.*keep 'w'"):  # its only copy
+        edit.strip(path)
+    assert "7310586" in eqsat.optimize(path, verify=False).model[0]
+    written(tmp_path, "m.params", mxnet_params({"w": np.float32([[0.7310586, 0.25]])}))
+    edit.strip(path)[0].save(tmp_path / "bare.json")
+    assert "7310586" not in (tmp_path / "bare.json").read_text()
 
 
 def test_unknown_and_random_operators_pass_through(tmp_path):

@@ -63,6 +63,18 @@ def test_parameters_of_a_training_network_are_folded_only_on_request(tmp_path):
     assert "a.optimizer" not in zipfile.ZipFile(tmp_path / "bare.nnp").namelist()
 
 
+def test_strip_refuses_data_in_other_members_and_sections(tmp_path):
+    numbers = " ".join(f"mean: {x}" for x in normal(32))
+    stored = {"parameter_protobuf": nnabla_protobuf({"w": W})}
+    for name, content in {
+        "backup.bin": archive(**stored, backup_bin=normal(32).tobytes()),
+        "dataset": archive(f"{DENSE} dataset {{ {numbers} }}", **stored),
+    }.items():
+        with pytest.raises(EqsatError, match=f"keep '{name}'"):
+            edit.strip(path := written(tmp_path, "m.nnp", content))
+        assert list(edit.strip(path, keep=name)[1]) == ["w"]
+
+
 def test_an_unknown_function_passes_through(tmp_path):
     text = CHAIN.replace('"AddScalar"', '"Dropout"').replace("add_scalar_param { val", "dropout_param { seed: -1 p")
     path = written(tmp_path, "m.nntxt", text.replace("val: 2", "val: 1"))

@@ -1,6 +1,7 @@
 """eqsat is a good guest in a long-lived process."""
 
 import os
+import signal
 
 import onnx
 import pytest
@@ -65,3 +66,29 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 def test_the_solver_runs_in_a_forked_child():
     done = python("-c", SOLVED, timeout=200)
     assert done.returncode == 0, done.stderr
+
+
+SIGNALLED = """
+import signal, sys, click, eqsat.cli
+from pathlib import Path
+from eqsat.support.files import replacing, scratch_folder
+
+def work(**options):
+    with scratch_folder() as folder, replacing(Path("out")):
+        (folder / "weights").write_bytes(b"secret")
+        signal.raise_signal(number)
+
+number, eqsat.cli.eqsat = getattr(signal, sys.argv[1]), work
+signal.signal(number, getattr(signal, sys.argv[2]))
+eqsat.cli.main() if sys.argv[3] == "command" else work()
+"""
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="there are no such signals here")
+@pytest.mark.parametrize("caller", ["command", "script"])
+@pytest.mark.parametrize(("name", "handler"), [("SIGHUP", "SIG_DFL"), ("SIGTERM", "SIG_DFL"), ("SIGHUP", "SIG_IGN")])
+def test_a_signal_leaves_no_scratch_file(caller, name, handler, tmp_path):
+    done = python("-c", SIGNALLED, name, handler, caller, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)})
+    number, is_ignored = getattr(signal, name), handler == "SIG_IGN"
+    assert done.returncode == (0 if is_ignored else 128 + number if caller == "command" else -number), done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["out"] * is_ignored

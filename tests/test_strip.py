@@ -1,3 +1,4 @@
+import base64
 import json
 
 import ml_dtypes
@@ -114,6 +115,68 @@ def test_weights_in_an_attribute_are_not_left_in_silently():
     with pytest.raises(EqsatError, match=r"attribute w.*keep 'fc'"):
         edit.strip(g)
     assert not edit.strip(g, keep=["fc"])[1]
+
+
+SECRET = normal(8, 8)
+SPELLINGS = {
+    "bytes": SECRET.tobytes(),
+    "base 64": base64.encodebytes(SECRET.tobytes()).decode(),
+    "hexadecimal": SECRET.tobytes().hex(),
+    "escapes": repr(SECRET.tobytes()),
+    "JSON": json.dumps({"w": SECRET.tolist()}),
+    "printed": str(SECRET),
+    "quantized": str(list(SECRET.tobytes())),
+}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *SPELLINGS.values(),
+        [SECRET.tobytes()] * 2,
+        list(SECRET.tobytes()),
+        [onnx.numpy_helper.from_array(normal(2))],
+        base64.b85encode(normal(32, 32).tobytes()),
+    ],
+    ids=[*SPELLINGS, "strings", "integers", "tensors", "base 85"],
+)
+def test_data_of_any_kind_in_an_attribute_is_refused(value):
+    proto = model("(float[3] x) => (float[3] y) { y = my.Engine(x) }")
+    proto.graph.node[0].attribute.append(onnx.helper.make_attribute("cache", value))
+    with pytest.raises(EqsatError, match=r"attribute cache.*keep 'y'"):
+        edit.strip(proto)
+    edit.strip(proto, keep="y")
+
+
+@pytest.mark.parametrize("spelling", list(SPELLINGS)[1:])
+def test_data_in_a_note_or_a_string_is_refused(spelling):
+    text, protos = SPELLINGS[spelling], {name: model(NET, **WEIGHTS) for name in ("stats", "doc_string", "h", "blob")}
+    protos["stats"].metadata_props.add(key="stats", value=text)
+    protos["doc_string"].graph.doc_string = text
+    protos["h"].graph.node[0].metadata_props.add(key="backup", value=text)
+    protos["blob"].graph.initializer.append(onnx.numpy_helper.from_array(np.array(text, object), "blob"))
+    for name, proto in protos.items():
+        with pytest.raises(EqsatError, match=f"keep '{name}'"):
+            edit.strip(proto)
+        assert set(edit.strip(proto, keep=name)[1]) == set(WEIGHTS)
+
+
+def test_prose_and_labels_are_no_data():
+    proto = model(NET, **WEIGHTS, labels=np.array([str(n) for n in range(1000)], object))
+    notes = {"names": str({n: f"class {n}" for n in range(80)}), "sha512": "0123456789abcdef" * 8}
+    onnx.helper.set_model_props(proto, notes | {"trace": 'File "/lib/net.py", line 12, in forward\n' * 200})
+    assert set(edit.strip(proto)[1]) == set(WEIGHTS)
+
+
+def test_weights_in_a_local_function_are_taken_out_or_refused():
+    """A function whose operators have changed since its opset cannot be written out into the graph."""
+    body = "(a) => (b) { w = Constant<value = float[3] {0.1, 0.2, 0.3}>() s = Add(a, w) b = ReduceSum<axes = [0]>(s) }"
+    inlined, kept = (model("(float[3] x) => (float[1] y) { y = my.Layer(x) }", opset=opset) for opset in (11, 17))
+    for proto in (inlined, kept):
+        proto.functions.append(onnx.parser.parse_function(f'<domain: "my", opset_import: ["" : 11]> Layer {body}'))
+    assert len(edit.strip(inlined)[1]) == 1
+    with pytest.raises(EqsatError, match=r"local function 'Layer'.*keep 'Layer'"):
+        edit.strip(kept)
 
 
 def test_optimizing_assumes_no_value_and_keeps_every_name():

@@ -195,6 +195,14 @@ def test_any_layer_is_stripped_and_restored(form, tmp_path):
     assert saved(tmp_path / "again.wlnet") == saved(path)
 
 
+def test_strip_refuses_the_mean_image_of_an_encoder(tmp_path):
+    net = chain((4,), DENSE)
+    net.expression["Inputs"]["Input"] = ("NetEncoder", "Image", {"MeanImage": nets.drawn(2, 2)}, tensor((4,)))
+    with pytest.raises(EqsatError, match="keep 'Inputs/Input'"):
+        edit.strip(path := net.save(tmp_path / "net.wlnet"))
+    assert len(edit.strip(path, keep="Inputs/Input")[1]) == 2
+
+
 def test_what_is_not_understood_passes_through(tmp_path):
     path = exotic().save(tmp_path / "net.wlnet")
     eqsat.optimize(path).save(tmp_path / "out.wl")

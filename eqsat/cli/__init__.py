@@ -8,6 +8,7 @@ import sys
 
 import click
 
+from eqsat.support import scratch
 from eqsat.support.errors import EqsatError
 
 COMMANDS = ("optimize", "compare", "explain", "show", "edit", "strip", "restore", "rules", "extract")
@@ -29,9 +30,16 @@ def eqsat() -> None:
     """An equality-saturation optimizer for neural-network graphs."""
 
 
+def _leave(number: int, frame: object) -> None:
+    """Leaving by an exception ends the child processes. A closed terminal sends a second signal, which cuts in."""
+    scratch.remove_all()
+    sys.exit(128 + number)
+
+
 def main() -> None:
-    # Leaving by an exception lets scratch files be removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for number in scratch.ENDINGS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _leave)
     # numpy's thread pool takes longer to start than our few products take to run.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # importing makes many objects and no garbage

@@ -1,7 +1,6 @@
 """Telling learned weights from the constants that are structure. How a constant is used says more than its size."""
 
 import re
-from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -21,7 +20,6 @@ COMPOSED = re.compile(r"(?i)prelu|norm")
 # Operators with no core meaning whose operands after the first are settings, although they may be floats.
 CONFIGURED = {"Resize", "Upsample", "OneHot", "Range", "Pad", "Clip", "Reshape", "Expand", "Slice", "Tile"}
 TYPED_DIGITS = 4  # a number that a person has typed has no more
-LONGEST_SETTING = 16  # floats in an attribute
 
 
 def learned(graph: Graph) -> set[str]:
@@ -33,12 +31,12 @@ def learned(graph: Graph) -> set[str]:
             if not value.shape or not value.size or value.dtype.kind in "OSU":
                 continue
             is_setting = name in settings and value.size <= MAX_CONTENTS
-            if name in parameters or not (is_setting or _looks_like_structure(value)):
+            if name in parameters or not (is_setting or looks_like_structure(value)):
                 found.add(name)
     return found
 
 
-def _looks_like_structure(value: Constant) -> bool:
+def looks_like_structure(value: Constant) -> bool:
     if not isinstance(value, Literal):
         return False
     items = value.array().ravel()
@@ -78,15 +76,3 @@ def _is_layer(node: Node, meaning: Term | None) -> bool:
         return is_quantized
     is_composed = COMPOSED.search(f"{node.op} {node.attrs.get('act_type')}")
     return bool(is_composed) or any(part.op in LAYERS for part in parts(meaning))
-
-
-def attribute_weights(graph: Graph, keep: Collection[str]) -> Iterator[tuple[Node, str]]:
-    """The attributes that may hold learned numbers, as those of a tree ensemble do. No input can stand for one."""
-    for node in (node for part in graph.walk() for node in part.nodes):
-        if node.name in keep or any(name in keep for name in node.outputs):
-            continue
-        for key, value in node.attrs.items():
-            floats = len(value) if isinstance(value, tuple) and value and isinstance(value[0], float) else 0
-            is_tensor = (isinstance(value, Constant) and value.size > 1) or key == "sparse_value"
-            if is_tensor or floats > (0 if node.op.startswith("ai.onnx.ml::") else LONGEST_SETTING):
-                yield node, key

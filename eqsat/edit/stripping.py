@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.edit.learned import attribute_weights, learned
+from eqsat.edit.leaks import leaks
+from eqsat.edit.learned import learned
 from eqsat.edit.store import Weights, bits_of
 from eqsat.formats import load
 from eqsat.graph import Array, Constant, Graph, Names, Node, TensorType, dims
 from eqsat.graph.constants import SMALL, Deferred, constant
 from eqsat.graph.interface import with_input_shapes
 from eqsat.graph.types import BOOL, UNKNOWN
-from eqsat.listing.lookup import Index
 from eqsat.ops.facts import concrete
 from eqsat.support.errors import EqsatError, check_names, printable
 from eqsat.support.files import PathLike, about
@@ -26,11 +26,6 @@ CONSTANT, DEFAULT = "constant", "default"  # what a missing weight was
 def strip(model: Any, keep: Collection[str] = ()) -> tuple[Graph, Weights]:
     """The graph with a marked input for each learned weight, and the weights. `keep` names what is to stay."""
     graph, keep = load(model), [keep] if isinstance(keep, str) else keep
-    index = Index(graph)
-    check_names(keep, sorted({*graph.names(), *(node.name for node in index.nodes)}) if keep else (), "value or node")
-    for node, key in attribute_weights(graph, keep):
-        where = f"{index.title(node)} holds numbers in its attribute {printable(key)}, which cannot be taken out"
-        raise EqsatError(f"{where}; if they are no secret, keep '{printable(node.name or node.outputs[0])}'")
     names = learned(graph).difference(keep)
     bodies = list(graph.walk())[1:]
     if stuck := [name for body in bodies for name in body.defaults if name in names]:
@@ -43,7 +38,19 @@ def strip(model: Any, keep: Collection[str] = ()) -> tuple[Graph, Weights]:
         defaults={name: value for name, value in graph.defaults.items() if name not in names},
         missing={**graph.missing, **dict.fromkeys(defaults, DEFAULT), **dict.fromkeys(constants, CONSTANT)},
     )
+    _check_rest(stripped, keep)
     return stripped, Weights({**defaults, **constants}, graph.missing)
+
+
+def _check_rest(stripped: Graph, keep: Collection[str]) -> None:
+    found = list(leaks(stripped))
+    nodes = (node.name for part in stripped.walk() for node in part.nodes)
+    known = {*stripped.names(), *nodes, *(name for _, names in found for name in names)}
+    check_names(keep, sorted(known) if keep else (), "value or node")
+    for place, names in found:
+        if not any(name in keep for name in names):
+            advice = f"if it is no secret, keep '{printable(names[0])}'"
+            raise EqsatError(f"there is data in {place}, which cannot be taken out; {advice}")
 
 
 def _without(graph: Graph, names: set[str], fresh: Names) -> Graph:

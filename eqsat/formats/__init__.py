@@ -43,7 +43,7 @@ _NET = rb"\A\x89HDF\r\n|\A[^\x00-\x08]*?\b(?:Net[A-Z]\w*+|[A-Z]\w*+(?<=Layer))\s
 # In the order in which they are tried.
 READERS = {
     "relay": Reader("eqsat.formats.relay", _starts(_RELAY, rb"//[^\r\n]*|/\*.*?\*/")),
-    "mxnet": Reader("eqsat.formats.mxnet", _starts(rb"\{(?!\s*%b)" % _ONNX_KEY)),
+    "mxnet": Reader("eqsat.formats.mxnet", _starts(rb"\A\x12\x01\0{14}|\{(?!\s*%b)" % _ONNX_KEY)),
     "nnabla": Reader("eqsat.formats.nnabla", _starts(rb"\APK\x03\x04|" + _NNTXT, rb"#[^\r\n]*")),
     "debugprint": Reader("eqsat.formats.debugprint", re.compile(rb"\A[^\x00-\x08]*?\[(id |@)\w+\]").match),
     "wolfram": Reader("eqsat.formats.wolfram", re.compile(_NET).match),
@@ -76,7 +76,6 @@ IMPOSTORS = {
     rb"version https://git-lfs": "is a Git LFS pointer, not the model; fetch that with `git lfs pull`",
     rb"(?i)\s*<(!doctype|html|head|\?xml)": "is a web page, not a model; download the raw file",
     rb"# \w+: [\d,]+ nodes?\b": "is a program as `eqsat show` prints it, which is not read back",
-    rb"\x12\x01\0{14}": "holds only MXNet's weights; give the NAME-symbol.json that lies beside it",
 }
 
 

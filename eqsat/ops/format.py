@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,14 @@ class Spelling(NamedTuple):
     op: str
     operands: Sequence[Term | None]
     attrs: Mapping[str, Any] = {}
+
+
+class Attachment(NamedTuple):
+    """Something that a file holds beside its constants, such as a note or a local function."""
+
+    name: str  # by which the user can keep it
+    place: str  # for a message
+    content: Any  # numbers, strings, bytes and Constants, in lists and dicts
 
 
 class Format(ABC):
@@ -116,6 +124,10 @@ class Format(ABC):
 
     def warnings(self, before: Graph, after: Graph) -> Sequence[str]:
         """What another tool will do worse on `after`, which is in this format, than on `before`."""
+        return ()
+
+    def attachments(self, graph: Graph) -> Iterable[Attachment]:
+        """Whatever would be written beside the constants and the nodes' plain attributes. A weight could hide there."""
         return ()
 
     def stored_bytes(self, path: Path) -> int:

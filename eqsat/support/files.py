@@ -1,5 +1,6 @@
 """Opening and writing files so that a failure is one clear message and leaves nothing half written."""
 
+import filecmp
 import os
 import secrets
 import stat
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from eqsat.support.errors import EqsatError, printable
+from eqsat.support.scratch import temporary
 
 PathLike = str | os.PathLike[str]
 _opened: ContextVar[list[Path]] = ContextVar("opened")
@@ -55,19 +57,15 @@ def check_writable(path: Path) -> None:
 def scratch_beside(path: Path) -> Iterator[tuple[IO[bytes], Path]]:
     """A new file in the folder of `path`, which is removed unless it has been renamed."""
     scratch = path.parent / f".eqsat-{secrets.token_hex(6)}.tmp"
-    with _reported(path):
-        try:
-            with scratch.open("xb") as file:
-                yield file, scratch
-        finally:
-            with suppress(OSError):
-                scratch.unlink()
+    with _reported(path), temporary(scratch), scratch.open("xb") as file:
+        yield file, scratch
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with in_temporary_space(), tempfile.TemporaryDirectory(prefix="eqsat-", ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+    with in_temporary_space(), temporary(Path(tempfile.gettempdir(), f"eqsat-{secrets.token_hex(8)}")) as folder:
+        folder.mkdir(0o700)
+        yield folder
 
 
 @contextmanager
@@ -91,6 +89,16 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         with suppress(FileNotFoundError):
             scratch.chmod(stat.S_IMODE(path.stat().st_mode))
         scratch.replace(path)  # a link is replaced and its target left alone: in a model cache, others share it
+
+
+def entry_of(path: Path) -> Path:
+    """Equal for paths that are one entry of a folder. A link is an entry of its own, which `replacing` replaces."""
+    return path.parent.resolve() / path.name
+
+
+def is_free_for(path: Path, new: Path) -> bool:
+    """Whether a file that the user has not named may go here: nothing is there, or a file with the bytes of `new`."""
+    return not os.path.lexists(path) or (path.is_file() and filecmp.cmp(path, new, shallow=False))
 
 
 def _is_device(path: Path) -> bool:

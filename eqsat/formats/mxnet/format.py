@@ -1,6 +1,6 @@
 """MXNet as a Format."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +9,13 @@ from eqsat.formats.mxnet import params, shapes, write
 from eqsat.formats.mxnet.operators import MXNET
 from eqsat.formats.mxnet.records import LOSSES, NodeRecord, Symbol
 from eqsat.formats.vocabulary import Tabled
-from eqsat.graph import Array, Graph, Node
+from eqsat.graph import Array, Constant, Graph, Node
 from eqsat.graph.types import BOOL, FLOATS, NUMBERS, UNKNOWN
 from eqsat.ops import Facts, Term
+from eqsat.ops.format import Attachment
 from eqsat.rules import Rule
 from eqsat.support.errors import EqsatError, printable
-from eqsat.support.files import failure, replacing
+from eqsat.support.files import entry_of, failure, is_free_for, replacing, scratch_beside
 
 MAX_RANK = 5  # of MXNet's broadcasting kernels
 # Operators whose first result has the type of their first input, whatever their attributes.
@@ -79,22 +80,45 @@ class MXNet(Tabled):
         return remarks
 
     def save(self, graph: Graph, path: Path) -> None:
-        read = graph.source.files if isinstance(graph.source, Symbol) else None
-        if read and params.path_for(path).resolve() == read[1] and path.resolve() != read[0]:
-            raise failure(path, printable(f"its weights would overwrite those of {read[0].name}; choose another name"))
         text, arrays = write.files(graph)
+        read = graph.source.files if isinstance(graph.source, Symbol) else None
         is_device = path.exists() and not path.is_file()
         with replacing(path) as symbol:
             symbol.write(text.encode())
             symbol.flush()
-            if not is_device:
-                with replacing(params.path_for(path)) as weights:
-                    weights.writelines(params.chunks(arrays))
+            if read and entry_of(path) == read[0]:
+                _replace_weights(*read, arrays)
+            elif not is_device:
+                _add_weights(path, arrays)
+
+    def attachments(self, graph: Graph) -> Iterable[Attachment]:
+        return write.attachments(graph)
 
     def model(self, graph: Graph) -> tuple[str, dict[str, Array]]:
         """What `mx.sym.load_json` takes, and what `mx.nd.load` would give."""
         text, arrays = write.files(graph)
         return text, {name: value.array() for name, value in arrays.items()}
+
+
+def _replace_weights(symbol: Path, weights: Path, arrays: Mapping[str, Constant]) -> None:
+    """For a model that is written over itself."""
+    if others := [path.name for path in params.beside(symbol) if path != weights]:
+        raise failure(symbol, printable(f"{others[0]} would no longer fit it; choose another name"))
+    with replacing(weights) as file:
+        file.writelines(params.chunks(arrays))
+
+
+def _add_weights(symbol: Path, arrays: Mapping[str, Constant]) -> None:
+    """MXNet finds the weights by the symbol's name, so they cannot go elsewhere if their name is taken."""
+    weights = params.path_for(symbol)
+    with scratch_beside(weights) as (file, scratch):
+        file.writelines(params.chunks(arrays))
+        file.close()
+        if not is_free_for(weights, scratch):
+            cause = f"its weights would overwrite {weights.name}; remove that, or choose another name"
+            raise failure(symbol, printable(cause))
+        if not weights.exists():
+            scratch.replace(weights)
 
 
 def _shapeless(graph: Graph) -> list[str]:

@@ -2,6 +2,7 @@
 
 import glob
 import math
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,13 +15,14 @@ from eqsat.formats.vocabulary import is_possible
 from eqsat.graph import Constant
 from eqsat.graph.constants import SMALL, Blob, Stored, literal
 from eqsat.graph.limits import MAX_RANK
+from eqsat.support.errors import printable
 from eqsat.support.files import failure, open_input
 
 MAGIC, CPU, DENSE = 0x112, 1, 0
 # Of an array. Before V1 it began with its rank; V2 added the storage type, and V3 scalars and empty axes.
 V1, V2, V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 DTYPES = [np.dtype(name) for name in ("f4", "f8", "f2", "u1", "i4", "i1", "i8", "?", "i2", "u2", "u4", "u8")]
-SUFFIX = "-symbol.json"
+SUFFIX, EPOCH = "-symbol.json", r"-[0-9]{4,}\.params"
 
 
 def path_for(symbol: Path) -> Path:
@@ -29,10 +31,26 @@ def path_for(symbol: Path) -> Path:
     return symbol.with_name(f"{_prefix(symbol)}{'-0000' * is_checkpoint}.params")
 
 
-def beside(symbol: Path) -> Path | None:
-    """Where the weights of this symbol file are read from: `path_for` if that exists, or else the last epoch."""
-    epochs = sorted(symbol.parent.glob(f"{glob.escape(_prefix(symbol))}-{'[0-9]' * 4}.params"))
-    return path_for(symbol) if path_for(symbol).exists() else epochs[-1] if epochs else None
+def beside(symbol: Path) -> list[Path]:
+    """The files that may hold the weights of this symbol file: `NAME.params` for `NAME.json`, or else each epoch's."""
+    if not symbol.name.endswith(SUFFIX) and path_for(symbol).exists():
+        return [path_for(symbol)]
+    found = symbol.parent.glob(f"{glob.escape(_prefix(symbol))}-*.params")
+    return sorted(path for path in found if re.fullmatch(EPOCH, path.name.removeprefix(_prefix(symbol))))
+
+
+def symbol_of(weights: Path) -> Path:
+    """The symbol file that lies beside these weights."""
+    prefixes = (re.sub(rf"({EPOCH}|\.params)\Z", "", weights.name), weights.stem)
+    names = (f"{weights.stem}.json", *(prefix + end for end in (SUFFIX, ".json") for prefix in prefixes))
+    if found := next((path for path in map(weights.with_name, names) if path.exists()), None):
+        return found
+    raise failure(weights, printable(f"holds only MXNet's weights, and no {prefixes[0]}{SUFFIX} lies beside it"))
+
+
+def is_weights(path: Path) -> bool:
+    with open_input(path) as file:
+        return file.read(8) == MAGIC.to_bytes(8, "little")
 
 
 def _prefix(symbol: Path) -> str:

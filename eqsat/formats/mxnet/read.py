@@ -28,6 +28,7 @@ from eqsat.graph import Constant, Graph, Names, Node, TensorType, dims
 from eqsat.graph.limits import check_nodes
 from eqsat.graph.types import FLOAT32
 from eqsat.support.errors import EqsatError, printable
+from eqsat.support.files import entry_of
 
 _DIALECTS = ("param", "attr", "attrs")
 _NODE_KEYS = {"op", "name", "inputs", "backward_source_id", "control_deps", *_DIALECTS}
@@ -49,10 +50,15 @@ class _Entry:
 
 
 def read(path: Path) -> Graph:
-    with about(path):
-        reader = _Reader(Text.read(path))
-        stored = params.beside(path)
-        reader.symbol.files = (path.resolve(), stored.resolve()) if stored else None
+    """`path` is a symbol file, or the weights of one epoch, which stand for the symbol beside them."""
+    symbol, epochs = (params.symbol_of(path), [path]) if params.is_weights(path) else (path, params.beside(path))
+    with about(symbol):
+        reader = _Reader(Text.read(symbol))
+        if len(epochs) > 1:
+            which = f"{epochs[0].name} to {epochs[-1].name}"
+            raise EqsatError(printable(f"it has {len(epochs)} epochs, {which}; pass one of those files in its place"))
+        stored = epochs[0] if epochs else None
+        reader.symbol.files = (entry_of(symbol), entry_of(stored)) if stored else None
         return reader.graph(params.read(stored) if stored else {}, stored)
 
 

@@ -1,20 +1,37 @@
 """From a graph to symbol JSON and its arrays."""
 
 import json
+import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from eqsat.formats.mxnet.params import DTYPES
 from eqsat.formats.mxnet.records import BATCH_NORMS, MISSING, MISSING_VERSION, STATES, NodeRecord, Strings, Symbol
 from eqsat.formats.text import quoted
 from eqsat.graph import Constant, Graph, Node, TensorType
+from eqsat.graph.constants import literal
+from eqsat.ops.format import Attachment
 from eqsat.support.errors import EqsatError
+
+_TABLE = re.compile(r"\[\s*-?\d[^\]]*")  # in an initializer: `mx.init.Constant(table)` is saved with its numbers
 
 
 def files(graph: Graph) -> tuple[str, dict[str, Constant]]:
     """The JSON, and the arrays under the names that they are stored with."""
     writer = _Writer(graph.pruned())
     return writer.text(), writer.arrays()
+
+
+def attachments(graph: Graph) -> Iterator[Attachment]:
+    writer = _Writer(graph.pruned())
+    for entry in writer.entries:
+        name, attrs = entry["name"], entry.get(writer.symbol.key, {})
+        yield Attachment(name, f"the attributes of '{name}'", entry)
+        if name in graph.missing and (table := _TABLE.search(attrs.get("__init__", ""))):
+            values = literal([float(number) for number in re.findall(r"\d+\.?\d*", table[0])])
+            yield Attachment(name, f"the __init__ of '{name}'", values)
+    yield from (Attachment(key, f"the entry '{key}'", value) for key, value in writer.symbol.rest.items())
 
 
 class _Writer:
@@ -48,6 +65,8 @@ class _Writer:
         if value := self.graph.constants.get(name):
             return attrs | _type_attrs(name, TensorType(value.dtype, value.shape))
         if name in self.graph.missing:
+            if name not in self.symbol.inputs and _TABLE.search(attrs.get("__init__", "")):  # it has been stripped
+                del attrs["__init__"]
             return attrs | _type_attrs(name, self.graph.inputs[name]) | {MISSING: MISSING_VERSION}
         is_new = name in self.graph.inputs and self.graph.inputs[name] != self.symbol.inputs.get(name)
         return attrs | _type_attrs(name, self.graph.inputs[name]) if is_new else attrs

@@ -1,6 +1,6 @@
 """NNabla as a Format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from eqsat.graph import Graph, Node, TensorType, dims
 from eqsat.graph.interface import with_constant_defaults
 from eqsat.graph.types import FLOAT32, NUMBERS
 from eqsat.ops import Facts, Op, Term
-from eqsat.ops.format import Scope
+from eqsat.ops.format import Attachment, Scope
 from eqsat.rules import Rule
 from eqsat.support.errors import printable
 
@@ -76,6 +76,9 @@ class NNabla(Tabled):
 
     def save(self, graph: Graph, path: Path) -> None:
         write.save(graph, path)
+
+    def attachments(self, graph: Graph) -> Iterable[Attachment]:
+        return write.attachments(graph)
 
     def model(self, graph: Graph) -> str:
         """As an .nntxt with its parameters."""

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from eqsat.formats.nnabla import archive, parameters
 from eqsat.formats.nnabla.records import (
     BATCH,
@@ -22,6 +24,7 @@ from eqsat.formats.nnabla.records import (
 from eqsat.formats.nnabla.syntax import Message, lines
 from eqsat.graph import Dim, Graph, Names, Node, Sym, dims
 from eqsat.ops.analysis import analyse
+from eqsat.ops.format import Attachment
 from eqsat.support.files import replacing
 
 _SHAPES = {"pad", "stride", "dilation", "kernel", "shape", "output_padding"}  # the attributes that are Shape messages
@@ -40,6 +43,24 @@ def save(graph: Graph, path: Path) -> None:
 
 def text(graph: Graph) -> str:
     return "".join(_Writer(graph).lines(with_parameters=True))
+
+
+def attachments(graph: Graph) -> Iterator[Attachment]:
+    writer = _Writer(graph)
+    for key, section in writer.sections():
+        if key == "network" and section.one("name", str) == writer.project.network.one("name", str):
+            section = Message(section.without("function"))  # their settings are the nodes' attributes
+        yield Attachment(key, f"the section '{key}'", _plain(section))
+    yield from (Attachment(name, f"the archive's member '{name}'", data) for name, data in writer.others().items())
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, Message):
+        return value.tolist() if isinstance(value, np.ndarray) else value
+    fields: dict[str, list[Any]] = {}
+    for key, item in value.fields:
+        fields.setdefault(key, []).append(_plain(item))
+    return fields
 
 
 class _Writer:
@@ -132,11 +153,14 @@ class _Writer:
         for item in self.parameters.items() if with_parameters else ():
             yield from lines(Message.of(parameter=parameters.to_text(*item)))
 
+    def others(self) -> dict[str, bytes]:
+        """The archive's further members. A solver's state is as telling as the weights, and fits only them."""
+        has_states = self.is_whole and not self.graph.missing
+        return {n: data for n, data in self.project.members.items() if has_states or not n.endswith(".optimizer")}
+
     def members(self) -> dict[str, Iterable[bytes]]:
         is_hdf5 = self.project.store == HDF5 and parameters.fit_hdf5(self.parameters)
-        # A solver's state is as telling as the weights, and fits only them.
-        has_states = self.is_whole and not self.graph.missing
-        others = {n: [data] for n, data in self.project.members.items() if has_states or not n.endswith(".optimizer")}
+        others = {name: [data] for name, data in self.others().items()}
         return {
             "nnp_version.txt": others.pop("nnp_version.txt", [b"0.1\n"]),
             "network.nntxt": map(str.encode, self.lines(with_parameters=False)),

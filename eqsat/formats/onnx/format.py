@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
@@ -13,11 +13,12 @@ from onnx.defs import onnx_opset_version
 from eqsat.formats.onnx import control_flow, inference, kernels, meanings, opaque, runtime, sequences, spellings, write
 from eqsat.formats.onnx import recurrent as recurrent  # it registers its meanings and spellings
 from eqsat.formats.onnx import resize as resize  # likewise
+from eqsat.formats.onnx.attachments import attachments
 from eqsat.formats.onnx.remarks import hindrances
 from eqsat.formats.onnx.targets import OTHER_TOOLS, RUNTIME, quantizer_warning
 from eqsat.graph import Constant, DType, Graph, Node
 from eqsat.ops import Facts, Op, Term, declared
-from eqsat.ops.format import Format, Runner, Scope, Spelling
+from eqsat.ops.format import Attachment, Format, Runner, Scope, Spelling
 from eqsat.support.errors import EqsatError
 
 DEFAULT_OPSET = 18
@@ -109,6 +110,9 @@ class Onnx(Format):
 
     def save(self, graph: Graph, path: Path) -> None:
         write.save(self, graph, path)
+
+    def attachments(self, graph: Graph) -> Iterable[Attachment]:
+        return attachments(self.shell, graph)
 
     def stored_bytes(self, path: Path) -> int:
         files = {path, *write.data_files(path)} if self.external else {path}

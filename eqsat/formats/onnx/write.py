@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import filecmp
 import itertools
 import json
 import zlib
@@ -23,7 +22,7 @@ from eqsat.formats.protobuf import header
 from eqsat.graph import Constant, Graph, TensorType
 from eqsat.graph.types import UNKNOWN
 from eqsat.ops.analysis import analyse
-from eqsat.support.files import replacing, scratch_beside
+from eqsat.support.files import is_free_for, replacing, scratch_beside
 
 if TYPE_CHECKING:
     from eqsat.formats.onnx.format import Onnx
@@ -108,7 +107,7 @@ def _with_data_file(format: Onnx, graph: Graph, path: Path) -> ModelProto:
         model = to_proto(format, graph, place)
         file.close()
         if outside:
-            data = next(p for p in _data_names(path) if not p.exists() or filecmp.cmp(p, scratch, shallow=False))
+            data = next(name for name in _data_names(path) if is_free_for(name, scratch))
             if not data.exists():
                 scratch.replace(data)
             for tensor in outside:

@@ -1,6 +1,6 @@
 """Relay as a Format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from eqsat.formats.vocabulary import DTYPES, Tabled
 from eqsat.graph import Graph, Node
 from eqsat.graph.types import UNKNOWN
 from eqsat.ops import Facts
+from eqsat.ops.format import Attachment
 from eqsat.rules import Rule
 from eqsat.support.files import replacing
 
@@ -48,6 +49,11 @@ class Relay(Tabled):
     def save(self, graph: Graph, path: Path) -> None:
         with replacing(path) as file:
             file.writelines(f"{line}\n".encode() for line in write.lines(graph))
+
+    def attachments(self, graph: Graph) -> Iterable[Attachment]:
+        module = graph.source if isinstance(graph.source, Module) else Module()
+        yield from (Attachment(key, f"the function's attribute {key}", value) for key, value in module.attrs.items())
+        yield Attachment("definitions", "the other definitions", module.others)
 
     def model(self, graph: Graph) -> str:
         return "".join(f"{line}\n" for line in write.lines(graph))

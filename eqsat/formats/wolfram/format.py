@@ -1,21 +1,25 @@
 """Wolfram as a Format."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from eqsat.formats import idioms, normal_forms
 from eqsat.formats.vocabulary import Tabled
 from eqsat.formats.wolfram import textual, wlnet
+from eqsat.formats.wolfram.expression import Compound, Digits, Expression, Packed, children
 from eqsat.formats.wolfram.layouts import Layout
 from eqsat.formats.wolfram.operators import WOLFRAM
 from eqsat.formats.wolfram.records import Net, Part, further_fields
 from eqsat.formats.wolfram.types import BATCH, fit, port_type
 from eqsat.formats.wolfram.write import document_of
-from eqsat.graph import Graph, Mismatch, Node, dims
+from eqsat.graph import Constant, Graph, Mismatch, Node, dims
 from eqsat.graph.types import FLOAT32
 from eqsat.ops import Facts, Sliding, Term
-from eqsat.ops.format import Runner, Scope, Spelling
+from eqsat.ops.format import Attachment, Runner, Scope, Spelling
 from eqsat.ops.op import ref
 from eqsat.rules import Rule
 from eqsat.support.files import about, replacing
@@ -107,9 +111,29 @@ class Wolfram(Tabled):
             else:
                 file.writelines(map(str.encode, textual.pieces(document)))
 
+    def attachments(self, graph: Graph) -> Iterable[Attachment]:
+        """Such as the mean image of an encoder."""
+        document, kept = document_of(graph, self.layouts), set(graph.constants.values())
+        for key, field in {**document.net, "Metadata": document.metadata, **document.scalars}.items():
+            entries = {f"{key}/{k}": item for k, item in field.items()} if isinstance(field, dict) else {key: field}
+            yield from (Attachment(name, f"the net's '{name}'", _plain(item, kept)) for name, item in entries.items())
+
     def model(self, graph: Graph) -> str:
         """As InputForm, with its arrays."""
         return "".join(textual.pieces(document_of(graph, self.layouts)))
+
+
+def _plain(part: Expression, kept: Collection[Constant]) -> Any:
+    """Without the graph's own constants. An array of integers counts as a list, so a coder's short table may stay."""
+    if isinstance(part, Constant):
+        return None if part in kept else part.array().tolist() if part.dtype.kind in "iu" else part
+    if isinstance(part, Packed | np.ndarray):
+        return (part.array() if isinstance(part, Packed) else part).tolist()
+    if isinstance(part, Digits):
+        return 0.0  # only that it is a real counts
+    if isinstance(part, dict):
+        return {key: _plain(item, kept) for key, item in part.items()}
+    return [_plain(item, kept) for _, item in children(part)] if isinstance(part, tuple | Compound) else part
 
 
 def _never_negative(value: Term) -> Term:
