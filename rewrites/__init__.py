@@ -12,6 +12,7 @@ from . import (  # noqa: F401
     convolutions,
     exporters,
     gathers,
+    halves,
     indexing,
     laws,
     layout,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.graph.types import FLOATS, INTEGERS
+from eqsat.graph.types import FLOATS, INTEGERS, finfo
 from eqsat.ops import (
     Abs,
     AveragePool,
@@ -90,7 +90,7 @@ def multiply_safely(c: Term, d: Term) -> bool:
     if not is_finite(c) or not is_finite(d):
         return False
     with np.errstate(all="ignore"):
-        tiny = np.abs(c.array * d.array) < np.finfo(c.dtype).smallest_normal
+        tiny = np.abs(c.array * d.array) < finfo(c.dtype).smallest_normal
     return not (tiny & (c.array != 0) & (d.array != 0)).any()
 
 

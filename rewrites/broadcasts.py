@@ -4,7 +4,7 @@ import numpy as np
 
 from eqsat.graph import Shape, dims
 from eqsat.graph.constants import SMALL
-from eqsat.graph.types import INT64, aligned
+from eqsat.graph.types import FLOATS, INT64, aligned
 from eqsat.ops import Const, Div, Expand, Fill, FMod, Gather, Mod, Reshape, Term, Tile, Transpose, Where, const
 from eqsat.rules import Head, Kind, same_type, variable, widened
 from eqsat.rules.moves import broadcast_reshaped, reshaped, transposed
@@ -17,7 +17,7 @@ row = variable("row", Kind("a vector", None, lambda op, attrs, facts: len(facts.
 
 def cannot_newly_fail(root: Term, g: Head, b: Term) -> bool:
     """An integer division by zero is an error, unless the result is empty."""
-    may_fail = g.op in (Div, Mod, FMod) and root.dtype.kind != "f" and b.bounds.has(0)
+    may_fail = g.op in (Div, Mod, FMod) and root.dtype not in FLOATS and b.bounds.has(0)
     return not may_fail or dims.all_positive(root.shape)
 
 

@@ -1,9 +1,7 @@
 """Casts. One that loses information is never removed."""
 
-import numpy as np
-
 from eqsat.graph import DType
-from eqsat.graph.types import FLOATS
+from eqsat.graph.types import FLOATS, finfo
 from eqsat.ops import Cast, Equal, Not, Term, Where
 from eqsat.ops.bounds import widest
 from eqsat.rules import broadcast, ones, widened, zeros
@@ -15,9 +13,9 @@ from .logic import is_bool
 
 def is_lossless(x: Term, s: DType) -> bool:
     if x.dtype in FLOATS:
-        return s in FLOATS and s.itemsize >= x.dtype.itemsize
+        return s == x.dtype or (s in FLOATS and s.itemsize > x.dtype.itemsize)
     if s in FLOATS:
-        return bool(x.bounds.magnitude <= 2 ** (np.finfo(s).nmant + 1))
+        return bool(x.bounds.magnitude <= 2 ** (finfo(s).nmant + 1))
     return widest(s).has(x.bounds.low) and widest(s).has(x.bounds.high)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from eqsat.graph import Mismatch, Shape
 from eqsat.graph.constants import SMALL
-from eqsat.graph.types import FLOAT32, FLOAT64, INTEGERS, aligned
+from eqsat.graph.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INTEGERS, aligned
 from eqsat.ops import BINARY, UNARY, Add, Identity, Mul, Op, Sqrt, Sub, Term
 from eqsat.rules import CONSTANT, SCALAR, Stage, any_of, variable, variables
 from eqsat.rules.moves import reshaped
@@ -25,12 +25,13 @@ affine = any_of("affine", (Add, Mul))
 total = any_of("total", (Add, Sub, Mul))  # they take any operands, so they may run on elements that are then dropped
 
 EXPLORE, MERGE = Stage.EXPLORE, Stage.MERGE
-# In float16, the order of scaling and summing is often what keeps a value from overflowing.
-WIDE = frozenset({FLOAT32, FLOAT64})
+# In float16, the order of scaling and summing is often what keeps a value from overflowing. These have the range.
+WIDE = frozenset({BFLOAT16, FLOAT32, FLOAT64})
 RING = WIDE | INTEGERS
 SIGNED = RING - {dtype for dtype in INTEGERS if dtype.kind == "u"}
 # A shift up to this size costs a value of order one no more than its last few digits.
 MODERATE = 256
+COARSE = 4  # the same for bfloat16, which has only 8 bits
 
 
 def magnitude(constant: Term) -> float:
@@ -44,7 +45,7 @@ def magnitude(constant: Term) -> float:
 
 
 def is_moderate(c: Term) -> bool:
-    return c.dtype in INTEGERS or magnitude(c) <= MODERATE
+    return c.dtype in INTEGERS or magnitude(c) <= (COARSE if c.dtype == BFLOAT16 else MODERATE)
 
 
 def is_finite(c: Term) -> bool:
@@ -58,7 +59,7 @@ def is_scale(c: Term) -> bool:
 
 def is_bias(c: Term) -> bool:
     """Not a constant that is added and taken away again in order to round."""
-    return magnitude(c) <= (MODERATE**2 if c.dtype in WIDE else MODERATE)
+    return magnitude(c) <= {BFLOAT16: COARSE**2 * 2, FLOAT16: MODERATE}.get(c.dtype, MODERATE**2)
 
 
 def is_well_scaled(c: Term) -> bool:

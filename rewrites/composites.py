@@ -3,7 +3,7 @@
 import math
 
 from eqsat.graph.constants import SMALL
-from eqsat.graph.types import FLOAT16, FLOAT32, FLOATS
+from eqsat.graph.types import FLOAT32, FLOATS, HALVES
 from eqsat.ops import (
     Clip,
     Erf,
@@ -37,7 +37,7 @@ from .products import feeds_weight, scaled_rows
 
 axes = variable("axes")
 offset = variable("offset", SCALAR)
-NARROW = (FLOAT32, FLOAT16)  # an attribute is a float32, which would cost a float64 half its digits
+NARROW = HALVES | {FLOAT32}  # an attribute is a float32, which would cost a float64 half its digits
 
 
 def halved(steps: list[Term]) -> list[Term]:

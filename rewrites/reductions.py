@@ -2,7 +2,7 @@
 
 from eqsat import ops
 from eqsat.graph import Shape, dims
-from eqsat.graph.types import aligned
+from eqsat.graph.types import FLOATS, aligned
 from eqsat.ops import GlobalMaxPool, ReduceMax, ReduceMean, ReduceSum, Reshape, Term
 from eqsat.ops.reductions import spatial_axes
 from eqsat.rules import FINITE, ROUNDING, Head, any_of, variables
@@ -62,7 +62,7 @@ simplify(
     outer(reduce(x)),
     reduced_once,
     "reduce(x) over the axes of both",
-    when=lambda outer, reduce, x: outer.op is reduce.op and (x.dtype.kind == "f" or outer.op is not ReduceMean),
+    when=lambda outer, reduce, x: outer.op is reduce.op and (x.dtype in FLOATS or outer.op is not ReduceMean),
     keeps_gradients=lambda outer: outer.op not in (ReduceMax, ops.ReduceMin),  # items that tie share the gradient
     tags=ROUNDING,
 )

@@ -18,7 +18,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from eqsat.graph.types import FLOAT16, FLOAT32, NUMBERS, Array, DType, TensorType
+from eqsat.graph.types import FLOAT32, HALVES, NUMBERS, Array, DType, TensorType
 from eqsat.support.errors import EqsatError
 from eqsat.support.files import open_input
 
@@ -52,7 +52,7 @@ class Constant:
         raise NotImplementedError
 
     def unrounded(self) -> Array:
-        """The elements to compute further with. Those of a float16 constant that we computed are float32."""
+        """The elements to compute further with. Those of a 16-bit constant that we computed are float32."""
         return self.array()
 
     def chunks(self) -> Iterator[bytes | memoryview]:
@@ -73,7 +73,7 @@ class Constant:
     def summary(self) -> Summary:
         low, high, nan = math.inf, -math.inf, False
         for chunk in self.chunks():
-            part = np.frombuffer(chunk, self.dtype)
+            part = unhalved(np.frombuffer(chunk, self.dtype))
             least = part.min().item()
             if least != least:
                 nan, part = True, part[~np.isnan(part)]
@@ -115,17 +115,17 @@ class Literal(Constant):
 
 
 class Rounded(Literal):
-    """A small float16 constant that remembers the float32 elements from which it was rounded."""
+    """A small constant of 16-bit floats that remembers the float32 elements from which it was rounded."""
 
-    def __init__(self, wide: Literal) -> None:
-        super().__init__(FLOAT16, wide.shape, converted(wide.array(), FLOAT16).tobytes())
+    def __init__(self, wide: Literal, dtype: DType) -> None:
+        super().__init__(dtype, wide.shape, converted(wide.array(), dtype).tobytes())
         self._wide = wide
 
     def unrounded(self) -> Array:
         return self._wide.array()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return rounded, (self.unrounded(), FLOAT16)
+        return rounded, (self.unrounded(), self.dtype)
 
 
 class Deferred(Constant):
@@ -227,7 +227,7 @@ class Derived(Constant):
         return self._settled.array() if self._settled else converted(self.unrounded(), self.dtype)
 
     def unrounded(self) -> Array:
-        if self._settled and (self.size <= SMALL or self.dtype != FLOAT16):
+        if self._settled and (self.size <= SMALL or self.dtype not in HALVES):
             return self._settled.unrounded()
         arrays = {operand: operand.unrounded() for operand in dict.fromkeys(self.operands)}
         array = self.compute(*(arrays[operand] for operand in self.operands))
@@ -258,11 +258,11 @@ def literal(value: Any, dtype: DType | None = None) -> Literal:
 def rounded(array: Array, dtype: DType) -> Literal:
     """The small constant of this type whose unrounded elements are `array`."""
     plain = literal(converted(array, dtype))
-    if (array.dtype, dtype) != (FLOAT32, FLOAT16) or np.array_equal(plain.array(), array, equal_nan=True):
+    if array.dtype != FLOAT32 or dtype not in HALVES or np.array_equal(unhalved(plain.array()), array, equal_nan=True):
         return plain
-    key = (Rounded, wide := literal(array))
+    key = (Rounded, wide := literal(array), dtype)
     if not isinstance(found := _interned.get(key), Literal):
-        found = _interned[key] = Rounded(wide)
+        found = _interned[key] = Rounded(wide, dtype)
     return found
 
 
@@ -270,6 +270,11 @@ def converted(array: Array, dtype: DType) -> Array:
     """In another element type, where a number that is too large becomes infinite without a warning."""
     with np.errstate(over="ignore"):
         return array.astype(dtype, copy=False)
+
+
+def unhalved(array: Array) -> Array:
+    """In the type in which kernels compute on it."""
+    return array.astype(FLOAT32) if array.dtype in HALVES else array
 
 
 def constant(array: Array) -> Constant:

@@ -1,9 +1,10 @@
 """Tensor types."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from eqsat.graph import dims
@@ -19,12 +20,15 @@ BOOL: DType = np.dtype(np.bool)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)  # its `kind` is not "f", so ask whether a type is in FLOATS
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 INTEGERS: frozenset[DType] = frozenset(np.dtype(f"{kind}{width}") for kind in "iu" for width in (1, 2, 4, 8))
-FLOATS = frozenset({FLOAT16, FLOAT32, FLOAT64})
+HALVES = frozenset({FLOAT16, BFLOAT16})  # kernels compute on these in float32, and round the result
+FLOATS = HALVES | {FLOAT32, FLOAT64}
 # The element types whose arithmetic we model. Tensors of any other are only moved.
 NUMBERS = FLOATS | INTEGERS | {BOOL}
+finfo: Callable[[DType], Any] = ml_dtypes.finfo  # numpy's own knows bfloat16 only in recent versions
 
 
 class Mismatch(EqsatError):

@@ -10,6 +10,7 @@ from eqsat import ops
 from eqsat.graph import Constant, Dim, Names, Shape, Sym, TensorType
 from eqsat.graph.constants import Literal, literal
 from eqsat.graph.dims import Atom
+from eqsat.graph.types import FLOATS
 from eqsat.listing.lookup import Index
 from eqsat.listing.survey import parts
 from eqsat.ops import Facts, Sliding, Term, Trait
@@ -25,7 +26,7 @@ LONGEST_SIZE = 40  # characters in the formula of a size
 
 def stands_inline(value: Constant) -> bool:
     """Whether a constant is short enough to be written by its elements, in place of its name."""
-    return isinstance(value, Literal) and value.size <= (1 if value.dtype.kind == "f" else SHORT)
+    return isinstance(value, Literal) and value.size <= (1 if value.dtype in FLOATS else SHORT)
 
 
 def elements(value: Constant) -> str:

@@ -195,7 +195,7 @@ def _negated_twice(value: Constant) -> Constant | None:
 
 def _keeps_quantization(value: Constant, dtype: DType) -> bool:
     """An 8-bit weight is not stored as floats."""
-    return not (value.is_weight and value.dtype.name.endswith("int8") and dtype.kind == "f")
+    return not (value.is_weight and value.dtype.name.endswith("int8") and dtype in FLOATS)
 
 
 def _predicate(x: Facts) -> Facts:

@@ -1,6 +1,6 @@
 """Constant folding. A small result is computed at once, and a weight only when its elements are needed.
 
-Arithmetic on float16 constants runs in float32, through a whole chain of operators, and is rounded once at the end.
+Arithmetic on 16-bit floats runs in float32, through a whole chain of operators, and is rounded once.
 Runtimes do the same: they sum in float32, and on a CPU they keep float32 from one node to the next.
 """
 
@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eqsat.graph import dims
-from eqsat.graph.constants import SMALL, Constant, Derived, Literal, converted, derived, rounded
-from eqsat.graph.types import FLOAT16, FLOAT32, NUMBERS, Array, DType, aligned
+from eqsat.graph.constants import SMALL, Constant, Derived, Literal, converted, derived, rounded, unhalved
+from eqsat.graph.types import FLOAT32, FLOATS, HALVES, NUMBERS, Array, DType, aligned, finfo
 from eqsat.ops.facts import Attrs, Facts, Trait, concrete, has_symbols
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def fold(
     growth = size * result.dtype.itemsize - sum(value.nbytes for value in dict.fromkeys(values))
     if (growth > MAX_FOLD_GROWTH and not may_grow) or not _may_fold(op, attrs, values):
         return None
-    checked = checked and result.dtype.kind == "f" and size > 0 and Trait.MOVES not in op.traits
+    checked = checked and result.dtype in FLOATS and size > 0 and Trait.MOVES not in op.traits
     key = (op, attrs, values, checked)
     compute = partial(_compute, key, result.dtype)
     if all(isinstance(value, Literal) for value in values) and size <= SMALL:
@@ -77,7 +77,7 @@ def _compute(key: tuple[Any, ...], dtype: DType, *arrays: Array) -> Array:
     """The unrounded elements of the result, from those of the operands."""
     op, attrs, values, checked = key
     if op.widens:
-        arrays = tuple(x.astype(FLOAT32) if x.dtype == FLOAT16 else x for x in arrays)
+        arrays = tuple(map(unhalved, arrays))
     elif not op.traits & (Trait.MOVES | Trait.VIEW):  # a user's operator
         arrays = tuple(converted(x, value.dtype) for x, value in zip(arrays, values))
     try:
@@ -87,7 +87,7 @@ def _compute(key: tuple[Any, ...], dtype: DType, *arrays: Array) -> Array:
     stored = converted(result, dtype)
     if checked and not _survived_rounding(op, arrays, stored):
         raise Unfaithful(key)
-    if (result.dtype, dtype) != (FLOAT32, FLOAT16):
+    if result.dtype != FLOAT32 or dtype not in HALVES:
         return stored
     if (np.isinf(stored) & np.isfinite(result)).any():  # it overflows in one runtime and not in another
         raise Unfaithful(key)
@@ -100,17 +100,18 @@ def recipe_of(value: Constant, op: Op) -> tuple[Constant, Attrs] | None:
 
 
 def _survived_rounding(op: Op, operands: Sequence[Array], result: Array) -> bool:
-    largest, limits = max(-result.min(), result.max()), np.finfo(result.dtype)
-    if Trait.MULTIPLIES in op.traits and largest < limits.smallest_normal * (16 if limits.bits < 32 else 1):
+    limits, result = finfo(result.dtype), unhalved(result)
+    largest, least = max(-result.min(), result.max()), float(limits.smallest_normal)
+    if Trait.MULTIPLIES in op.traits and largest < least * (16 if limits.bits < 32 else 1):
         return not all(operand.any() for operand in operands)
-    if Trait.MULTIPLIES in op.traits and op.commutes and limits.bits < 32 and _has_lost_a_channel(operands, result):
+    if Trait.MULTIPLIES in op.traits and op.commutes and limits.bits < 32 and _loses_a_channel(operands, result, least):
         return False
     return bool(np.isfinite(largest))
 
 
-def _has_lost_a_channel(operands: Sequence[Array], product: Array) -> bool:
+def _loses_a_channel(operands: Sequence[Array], product: Array, least: float) -> bool:
     """A channel is what one element of the smaller factor scales."""
     scale, weight = sorted(operands, key=np.size)
     axes = tuple(axis for axis, size in enumerate(aligned(scale.shape, product.ndim)) if size == 1)
-    vanished = np.abs(product).max(axes) < np.finfo(product.dtype).smallest_normal / 4
+    vanished = np.abs(product).max(axes) < least / 4
     return bool((vanished & ((scale != 0) & (weight != 0)).any(axes)).any())

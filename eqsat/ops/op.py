@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eqsat.graph import dims
-from eqsat.graph.constants import Constant, Derived, Literal, constant, literal
+from eqsat.graph.constants import Constant, Derived, Literal, constant, literal, unhalved
 from eqsat.graph.dims import Dim, Shape
-from eqsat.graph.types import FLOAT16, FLOAT32, UNKNOWN, Array, DType, Mismatch
+from eqsat.graph.types import HALVES, UNKNOWN, Array, DType, Mismatch
 from eqsat.ops import bounds as intervals
 from eqsat.ops.axes import Axes
 from eqsat.ops.bounds import ANYTHING, Bounds
@@ -61,7 +61,7 @@ class Op:
 
     @cached_property
     def widens(self) -> bool:
-        """Whether it computes float16 in float32, as runtimes do. A user's kernel gets its operands as they are."""
+        """Whether it computes 16-bit floats in float32, as runtimes do. A user's kernel gets them as they are."""
         return self.name in OPS and not self.traits & (Trait.MOVES | Trait.VIEW)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -115,9 +115,9 @@ class Op:
         if self.kernel is None:
             raise Mismatch(f"{self.name} has no kernel")
         with np.errstate(all="ignore"):
-            if self.widens and any(getattr(array, "dtype", None) == FLOAT16 for array in arrays):
+            if self.widens and any(getattr(array, "dtype", None) in HALVES for array in arrays):
                 dtype = self.apply(self.type, [Facts(x.dtype, x.shape) for x in arrays], attrs).dtype
-                return self.run([x.astype(FLOAT32) if x.dtype == FLOAT16 else x for x in arrays], attrs).astype(dtype)
+                return self.run([*map(unhalved, arrays)], attrs).astype(dtype)
             result = self.apply(self.kernel, arrays, attrs)
         return result if isinstance(result, list) else np.asarray(result)
 

@@ -37,6 +37,11 @@ def _extreme_bounds(x: Facts, axes: Ints, keep: bool) -> Bounds:
     return x.bounds if _never_empty(x, axes, keep) and not x.bounds.nan else ANYTHING
 
 
+def _sum(x: Array, axes: Ints, keep: bool) -> Array:
+    """Along any axis but the last, numpy adds one item after another, and a long sum in float32 would drift."""
+    return np.asarray(x.sum(axes, np.float64 if x.dtype in FLOATS else x.dtype, keepdims=keep), x.dtype)
+
+
 def _mean(x: Array, axes: Ints, keep: bool) -> Array:
     if x.dtype.kind != "f" or not all(x.shape[axis] for axis in axes):
         raise ValueError("runtimes disagree on this mean")
@@ -52,7 +57,7 @@ def _stays_exact(total: Callable[..., Any]) -> Callable[[Constant, Ints, bool], 
     """ONNX Runtime totals integers in float64, and saturates where others wrap. `total` bounds each partial result."""
 
     def folds(value: Constant, axes: Ints, keep: bool) -> bool:
-        if value.dtype.kind == "f":
+        if value.dtype in FLOATS:
             return True
         with np.errstate(all="ignore"):
             most = total(np.abs(value.array().astype(np.float64)), axes)
@@ -110,7 +115,7 @@ def _along(name: str, kernel: Callable[..., Any], **more: Any) -> Op:
 
 ReduceSum = _reduction(
     "ReduceSum",
-    lambda x, axes, keep: x.sum(axes, x.dtype, keepdims=keep),
+    _sum,
     bounds=_sum_bounds,
     axes=Axes(reducing, linear=(0,)),
     folds=_stays_exact(np.sum),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.graph import Array, Constant, Mismatch, dims
-from eqsat.graph.types import FLOAT16, INT64, same_size
+from eqsat.graph.types import FLOAT32, FLOAT64, HALVES, INT64, same_size
 from eqsat.ops.axes import Axes, beyond_batch, capitals, mixing
 from eqsat.ops.bounds import INF, Bounds
 from eqsat.ops.elementwise import TRANSCENDENTAL, common_dtype
@@ -97,6 +97,15 @@ def _running_sum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
     return np.flip(sums, axis) if reverse else sums
 
 
+def _does_not_drift(value: Constant, *attrs: Any) -> bool:
+    """PyTorch keeps a running sum in a wider type, and ONNX Runtime does not. The two must agree."""
+    if value.dtype != FLOAT32:
+        return value.dtype not in HALVES
+    with np.errstate(all="ignore"):
+        narrow, wide = (_running_sum(value.array().astype(dtype), *attrs) for dtype in (FLOAT32, FLOAT64))
+        return bool((np.abs(narrow - wide) <= 2**-22 * np.abs(wide).max(attrs[0], keepdims=True, initial=0)).all())
+
+
 CumSum = Op(
     "CumSum",
     1,
@@ -104,7 +113,7 @@ CumSum = Op(
     _running_sum_type,
     _running_sum,
     axes=Axes(lambda x, axis, *_: mixing(len(x), [axis])),
-    folds=lambda value, *_: value.dtype != FLOAT16,  # runtimes sum that in float32
+    folds=_does_not_drift,
 )
 
 

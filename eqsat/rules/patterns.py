@@ -57,14 +57,14 @@ ONES = Kind("all ones", (Const, Fill), _filled_with(1))
 
 @cache
 def _number(number: float) -> Kind:
-    """A number in a pattern matches a one-element constant that is its nearest float32, or nearer, or its float16."""
+    """A number in a pattern matches a one-element constant that is its nearest float32, or nearer, or its 16 bits."""
 
     def test(op: Op, attrs: Attrs, facts: Facts) -> bool:
         value: Constant = attrs[0]
         if value.size != 1 or value.dtype not in NUMBERS:
             return False
         found = value.summary.low
-        if found == number or value.dtype not in FLOATS or not abs(found - number) < abs(number) / 512:
+        if found == number or value.dtype not in FLOATS or not abs(found - number) < abs(number) / 128:
             return found == number
         exact = float(np.float32(number)) == number
         return found == float(value.dtype.type(number)) or (not exact and abs(found - number) < abs(number) * 2**-23)

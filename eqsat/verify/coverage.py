@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqsat.graph import Node, dims
-from eqsat.graph.types import NUMBERS
+from eqsat.graph.types import BOOL, FLOATS, NUMBERS, finfo
 from eqsat.ops import Abs, Clip, Less, LessOrEqual, Max, Min, Relu, Term, const
 from eqsat.ops.analysis import Analysis, analyse
 from eqsat.ops.op import Ref
@@ -91,7 +91,7 @@ def _orderings(analysis: Analysis, node: Node) -> Iterator[tuple[Term, Term]]:
 
 
 def _largest(term: Term) -> float:
-    return float((np.finfo if term.dtype.kind == "f" else np.iinfo)(term.dtype).max) if term.dtype.kind in "fiu" else 0
+    return float((finfo if term.dtype in FLOATS else np.iinfo)(term.dtype).max) if term.dtype in NUMBERS - {BOOL} else 0
 
 
 def _is_readable(term: Term) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.graph import TensorType, dims
+from eqsat.graph.types import FLOATS
 from eqsat.ops.format import Feeds
 from eqsat.support.errors import printable
 from eqsat.verify import bodies
@@ -157,7 +158,7 @@ def _twin(pair: Pair, part: Part, known: Values, result: Values) -> Any:
 
 
 def _overflows(wanted: Any, got: Any) -> bool:
-    return are_alike(wanted, got) and wanted.dtype.kind == "f" and bool(np.isinf(wanted).any() or np.isinf(got).any())
+    return are_alike(wanted, got) and wanted.dtype in FLOATS and bool(np.isinf(wanted).any() or np.isinf(got).any())
 
 
 def _with(feeds: Feeds, given: Mapping[str, str], known: Values) -> Feeds:

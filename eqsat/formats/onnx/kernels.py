@@ -7,15 +7,16 @@ from onnx import TensorProto
 from eqsat.formats.onnx.nodes import schema_of
 from eqsat.formats.onnx.tensors import code_of
 from eqsat.graph import DType
-from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, NUMBERS
+from eqsat.graph.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, NUMBERS
 
 # ONNX Runtime runs float16 through its float32 kernels.
+COMPUTED = NUMBERS - {BFLOAT16}  # ONNX Runtime only moves bfloat16 on a CPU, so no arithmetic on it could be checked
 _USUAL = {FLOAT16, FLOAT32}
 _KERNELS = {
     name: dtypes
     for names, dtypes in {
         "Identity Reshape Squeeze Unsqueeze Flatten Transpose Concat Split Slice Gather Shape Cast": None,
-        "Expand ConstantOfShape GatherElements": NUMBERS,
+        "Expand ConstantOfShape GatherElements": COMPUTED,
         "Add Sub Mul Div Neg Abs Less LessOrEqual Where Min Max Tile Pad Range MatMul": {
             *_USUAL,
             FLOAT64,

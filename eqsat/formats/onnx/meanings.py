@@ -10,12 +10,13 @@ import numpy as np
 from onnx import AttributeProto
 
 from eqsat import ops
+from eqsat.formats.onnx.kernels import COMPUTED
 from eqsat.formats.onnx.nodes import schema_of
 from eqsat.formats.onnx.tensors import dtype_of
 from eqsat.graph import Constant, Dim, Mismatch, Node, Shape, dims
 from eqsat.graph.constants import Literal, literal
 from eqsat.graph.limits import MAX_RANK
-from eqsat.graph.types import FLOAT32, FLOATS, INTEGERS, NUMBERS, UNKNOWN, broadcast_shapes
+from eqsat.graph.types import FLOAT32, FLOATS, INTEGERS, UNKNOWN, broadcast_shapes
 from eqsat.ops import Op, Sliding, Term, statistics
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth
 from eqsat.ops.einsum import einsum
@@ -100,7 +101,7 @@ def meaning(node: Node, operands: Sequence[Term | None], opset: int, scope: Scop
     function, modelled, any_dtype = MEANINGS[node.op]
     if not node.attrs.keys() <= modelled:
         return None
-    if not any_dtype and any(x is not None and x.dtype not in NUMBERS and x.dtype != UNKNOWN for x in operands):
+    if not any_dtype and any(x is not None and x.dtype not in COMPUTED and x.dtype != UNKNOWN for x in operands):
         return None
     term = function(Read(node, operands, opset, scope))
     if term is not None and (len(term.facts.shape or ()) > MAX_RANK or any(map(_is_negative, term.facts.shape or ()))):
@@ -172,7 +173,7 @@ def _variadic(n: Read) -> Term | None:
 @means("Cast CastLike", "to saturate round_mode", any_dtype=True)
 def _cast(n: Read) -> Term | None:
     dtype = n[1].dtype if n.node.op == "CastLike" else dtype_of(n.attr("to"))
-    if dtype in NUMBERS and n[0].dtype in NUMBERS:
+    if dtype in COMPUTED and n[0].dtype in COMPUTED:
         return ops.Cast(n[0], dtype)
     return ops.Identity(n[0]) if dtype == n[0].dtype and dtype.name == "bfloat16" else None
 
@@ -388,7 +389,7 @@ def _split(n: Read) -> Term | None:
 def _pad(n: Read) -> Term | None:
     x, amounts, mode = n[0], n.ints("pads", 1), n.attr("mode", "constant")
     axes = axes_of(n.ints("axes", 3, tuple(range(x.rank))), x.rank)
-    if len(amounts) != 2 * len(axes) or mode not in ("constant", "reflect", "edge", "wrap") or x.dtype not in NUMBERS:
+    if len(amounts) != 2 * len(axes) or mode not in ("constant", "reflect", "edge", "wrap") or x.dtype not in COMPUTED:
         return None
     pads = dict(zip(axes, zip(amounts, amounts[len(axes) :])))
     value = n.scalar(2) if n.has(2) else literal(n.attr("value", 0), x.dtype)
@@ -551,7 +552,7 @@ def _batch_norm(n: Read) -> Term | None:
 @means("LayerNormalization RMSNormalization", "axis epsilon stash_type")
 def _norm(n: Read) -> Term | None:
     attrs = n[0].rank - n.axis(-1), n.attr("epsilon", float(np.float32(1e-5)))
-    if n.attr("stash_type", 1) != 1 or n[0].dtype not in NUMBERS:
+    if n.attr("stash_type", 1) != 1 or n[0].dtype not in COMPUTED:
         return None
     if n.node.op == "RMSNormalization":
         return ops.RMSNorm(n[0], n[1], *attrs)

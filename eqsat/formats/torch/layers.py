@@ -6,13 +6,11 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from eqsat import ops
-from eqsat.formats.torch.meanings import Call, means, own, repeated, swapped
+from eqsat.formats.torch.meanings import Call, means, number, own, repeated, swapped
 from eqsat.graph import Dim, Mismatch, Shape, dims
 from eqsat.graph.constants import literal
-from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOATS, INT64
+from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOATS, HALVES, INT64, finfo
 from eqsat.ops import Interpolation, Op, Sliding, Term, const
 from eqsat.ops.einsum import einsum
 from eqsat.ops.facts import concrete
@@ -28,11 +26,13 @@ def _linear(n: Call, x: Term, weight: Term, bias: Term | None) -> Term:
 
 
 @means("addmm baddbmm")
-def _add_product(n: Call, addend: Term, a: Term, b: Term, beta: Any, alpha: Any) -> Term:
+def _add_product(n: Call, addend: Term, a: Term, b: Term, beta: Any, alpha: Any) -> Term | None:
+    if n.dtype == FLOAT16 and (alpha != 1 or beta not in (0, 1)):
+        return None  # the kernel scales before it rounds, and so before it could overflow
     if a.rank == 2 and beta == alpha == 1:
         return ops.Gemm([a, b, addend], False, False)
-    product = a @ b if alpha == 1 else (a @ b) * n.cast(alpha)[0]
-    return product if beta == 0 else product + (addend if beta == 1 else addend * n.cast(beta)[0])
+    product = a @ b if alpha == 1 else (a @ b) * number(alpha, n.dtype)
+    return product if beta == 0 else product + (addend if beta == 1 else addend * number(beta, n.dtype))
 
 
 # Convolutions and pools.
@@ -166,7 +166,7 @@ def _layer_norm(n: Call, x: Term, shape: Sequence[Dim], scale: Any, shift: Any, 
 
 @means("rms_norm")
 def _rms_norm(n: Call, x: Term, shape: Sequence[Dim], scale: Any, epsilon: float | None) -> Term:
-    usual = float(np.finfo(np.promote_types(x.dtype, FLOAT32)).eps)
+    usual = float(finfo(FLOAT32 if x.dtype in HALVES else x.dtype).eps)
     return ops.RMSNorm(x, _or_fill(scale, 1, n, shape), len(shape), usual if epsilon is None else epsilon)
 
 
@@ -219,4 +219,4 @@ def _for_each_head(x: Term, heads: Dim) -> Term:
 
 def _bias(allowed: Term, kept: Term) -> Term:
     """The lowest float stands for -inf, with which the softmax of a row that is masked throughout would be NaN."""
-    return ops.Where(allowed, kept, np.finfo(kept.dtype).min)
+    return ops.Where(allowed, kept, finfo(kept.dtype).min)

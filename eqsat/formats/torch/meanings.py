@@ -16,8 +16,20 @@ from eqsat.formats.torch import effects
 from eqsat.formats.torch.records import Operand
 from eqsat.formats.vocabulary import axes_of
 from eqsat.graph import Dim, DType, Mismatch, Shape, Sym, dims
-from eqsat.graph.constants import literal
-from eqsat.graph.types import BOOL, FLOAT16, FLOATS, INT64, NUMBERS, aligned, broadcast_shapes, replaced
+from eqsat.graph.constants import Rounded, literal, rounded
+from eqsat.graph.types import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    HALVES,
+    INT64,
+    NUMBERS,
+    aligned,
+    broadcast_shapes,
+    finfo,
+    replaced,
+)
 from eqsat.ops import Op, Term, const, statistics
 from eqsat.ops.bounds import widest
 from eqsat.ops.composites import SIXTH
@@ -66,22 +78,34 @@ def meaning(call: Call, target: Any, args: Any, kwargs: Any, operands: Sequence[
 
 
 def promoted(x: Any, dtype: DType) -> Term:
-    """PyTorch keeps a number, or a tensor of rank 0, in single precision beside a float16 tensor."""
+    """Beside a tensor of 16-bit floats, PyTorch may keep one of rank 0 in single precision."""
     if isinstance(x, Sym):
         x = ops.Dims((x,), ())
     if isinstance(x, Term):
-        if x.dtype not in (dtype, BOOL) and dtype == FLOAT16:
-            raise Mismatch("an operand is wider than float16")
+        if x.dtype not in (dtype, BOOL) and dtype in HALVES:
+            raise Mismatch(f"an operand is wider than {dtype}")
+        if isinstance(x.facts.value, Rounded) and x.value.size == 1:  # or it would be written as a `number`
+            x = const(x.array)
         return x if x.dtype == dtype else ops.Cast(x, dtype)
     if not isinstance(x, int | float) or not _can_hold(dtype, x):
         raise Mismatch(f"{dtype} cannot hold {x}")
     return const(x, dtype)
 
 
+def number(x: Any, dtype: DType) -> Term:
+    """The second operand of a sum, a product or a quotient. Beside 16-bit floats, a number keeps single precision."""
+    term = promoted(x, dtype)
+    if isinstance(x, Term) or dtype not in HALVES:
+        return term
+    if abs(term.bounds.low) == 1 != abs(x):
+        raise Mismatch(f"{x} would be taken for 1")
+    return ops.Const(rounded(np.array(x, FLOAT32), dtype))
+
+
 def _can_hold(dtype: DType, number: float) -> bool:
     if dtype not in FLOATS:
         return math.isfinite(number) and number == int(number) and widest(dtype).has(number)
-    limits = np.finfo(dtype)
+    limits = finfo(dtype)
     return not 0 < abs(number) < math.inf or float(limits.smallest_normal) <= abs(number) <= float(limits.max)
 
 
@@ -178,8 +202,6 @@ UNARY = {
     "tanh": ops.Tanh,
 }
 ARITHMETIC = {
-    "mul.Tensor mul.Scalar": ops.Mul,
-    "div.Tensor div.Scalar true_divide.Tensor": ops.Div,
     "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar": ops.Pow,
     "remainder.Tensor remainder.Scalar": ops.Mod,
     "fmod.Tensor fmod.Scalar": ops.FMod,
@@ -210,15 +232,19 @@ def _logic(op: Op, n: Call, *operands: Any) -> Term | None:
     return op(*n.cast(*operands)) if n.dtype == BOOL else None
 
 
-def _sum(op: Op, n: Call, x: Any, y: Any, alpha: Any) -> Term | None:
-    if n.dtype == BOOL:
+def _combined(op: Op, n: Call, x: Any, y: Any, alpha: Any = 1) -> Term | None:
+    """The kernel scales `y` in float32, so in float16 it overflows later than a product by itself would."""
+    if n.dtype == BOOL or (n.dtype == FLOAT16 and alpha != 1):
         return None
-    a, b, factor = n.cast(x, y, alpha)
-    return op(a, b if alpha == 1 else b * factor)
+    a, b = promoted(x, n.dtype), number(y, n.dtype)
+    return op(a, b if alpha == 1 else b * number(alpha, n.dtype))
 
 
 def _comparison(compare: Callable[[Term, Term], Term], n: Call, x: Term, y: Any) -> Term | None:
+    """Integers are compared with a float in float32, which tells them apart only up to 2**24."""
     if isinstance(y, Term) and y.dtype != x.dtype:
+        return None
+    if isinstance(y, float) and x.dtype not in FLOATS and not abs(y) < 2**24:
         return None
     return None if isinstance(y, Sym) and x.dtype != INT64 else compare(x, promoted(y, x.dtype))
 
@@ -229,9 +255,11 @@ for _name, _op in LOGIC.items():
     means(_name)(partial(_logic, _op))
 for _name, _compare in COMPARISONS.items():
     means(f"{_name}.Tensor {_name}.Scalar")(partial(_comparison, _compare))
-means("add.Tensor add.Scalar")(partial(_sum, ops.Add))
-means("sub.Tensor sub.Scalar")(partial(_sum, ops.Sub))
-means("rsub.Tensor rsub.Scalar")(lambda n, x, y, alpha: _sum(ops.Sub, n, y, x, alpha))
+means("add.Tensor add.Scalar")(partial(_combined, ops.Add))
+means("sub.Tensor sub.Scalar")(partial(_combined, ops.Sub))
+means("mul.Tensor mul.Scalar")(partial(_combined, ops.Mul))
+means("div.Tensor div.Scalar true_divide.Tensor")(partial(_combined, ops.Div))
+means("rsub.Tensor rsub.Scalar")(lambda n, x, y, alpha: _combined(ops.Sub, n, y, x, alpha))
 means("rsqrt")(partial(_arithmetic, lambda x: ops.Reciprocal(ops.Sqrt(x))))
 means("square")(partial(_arithmetic, lambda x: x**2))
 means("isnan")(lambda n, x: ops.IsNaN(x) if x.dtype in FLOATS else None)
@@ -265,9 +293,9 @@ means("clamp_max")(lambda n, x, high: _clamp(n, x, None, high))
 @means("div.Tensor_mode div.Scalar_mode")
 def _rounded_quotient(n: Call, x: Term, y: Any, mode: str | None) -> Term | None:
     """The core's quotient of integers is rounded towards zero."""
-    a, b = n.cast(x, y)
     if n.dtype in FLOATS:
-        return None if mode else a / b
+        return None if mode else _combined(ops.Div, n, x, y)
+    a, b = n.cast(x, y)
     return a / b if mode == "trunc" or (a.bounds.low >= 0 and b.bounds.low > 0) else None
 
 

@@ -17,7 +17,7 @@ from eqsat.formats.torch.records import Operand
 from eqsat.formats.torch.rules import Linear
 from eqsat.formats.torch.tensors import TORCH_DTYPES
 from eqsat.graph import Dim, DType, Node, Shape, Sym, dims
-from eqsat.graph.constants import Literal
+from eqsat.graph.constants import Literal, Rounded
 from eqsat.graph.types import BOOL, FLOATS, INT32, INT64, NUMBERS
 from eqsat.ops import Interpolation, Op, Sliding, Term, statistics
 from eqsat.ops.composites import SIXTH
@@ -117,6 +117,7 @@ BINARY = {
     ops.Less: ("lt.Tensor", "lt.Scalar", "gt.Scalar"),
     ops.LessOrEqual: ("le.Tensor", "le.Scalar", "ge.Scalar"),
 }
+UNROUNDED = (ops.Add, ops.Sub, ops.Mul, ops.Div)
 
 
 @spells(*BINARY)
@@ -126,16 +127,25 @@ def _binary(term: Term, x: Term, y: Term) -> Spelling | None:
         return aten(both, x, y) if term.op in (ops.Equal, ops.Less, ops.LessOrEqual) else None
     if term.op is ops.Div and x.dtype not in FLOATS:
         return aten("div.Tensor_mode", x, y, rounding_mode="trunc")
-    if (number := _number(y)) is not None:
+    if (number := _second(term, x, y)) is not None:
         return aten(right, x, other=number)
-    return aten(left, y, other=number) if left and (number := _number(x)) is not None else aten(both, x, y)
+    return aten(left, y, other=number) if left and (number := _second(term, y, x)) is not None else aten(both, x, y)
+
+
+def _second(term: Term, tensor: Term, other: Term) -> Any:
+    """`other` as a number. One that was read as a number has kept its precision, whatever layout it has been given."""
+    value = other.facts.value
+    if isinstance(value, Rounded) and value.size == 1 and tensor.rank == term.rank and term.op in UNROUNDED:
+        return value.unrounded().item()
+    return _number(other)
 
 
 @spells(ops.Pow)
 def _power(term: Term, x: Term, y: Term) -> Spelling | None:
+    """PyTorch raises integers to a negative power only if that is a tensor."""
     if x.dtype != y.dtype or x.dtype == BOOL:
         return None
-    number = _number(y)
+    number = _number(y) if x.dtype in FLOATS or y.bounds.low >= 0 else None
     return aten("pow.Tensor_Tensor", x, y) if number is None else aten("pow.Tensor_Scalar", x, exponent=number)
 
 

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 
 from eqsat.graph import Array, Constant, DType
 from eqsat.graph.constants import Deferred, constant
-from eqsat.graph.types import NUMBERS, UNKNOWN
+from eqsat.graph.types import BFLOAT16, NUMBERS, UNKNOWN
 
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 TORCH_DTYPES = {
-    dtype: getattr(torch, dtype.name) for dtype in (*NUMBERS, BFLOAT16, np.dtype("complex64"), np.dtype("complex128"))
+    dtype: getattr(torch, dtype.name) for dtype in (*NUMBERS, np.dtype("complex64"), np.dtype("complex128"))
 }
 _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
