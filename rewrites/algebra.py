@@ -57,6 +57,7 @@ from .common import (
     is_well_scaled,
     k,
     magnitude,
+    never_shrinks,
     v,
     w,
     x,
@@ -139,37 +140,49 @@ explore("double", x + x, x * 2, dtypes=RING)
 simplify("square", x * x, x**2, dtypes=FLOATS)
 simplify("cube", x**2 * x, x**3, when=same_type(x), tags=ROUNDING, dtypes=FLOATS)
 # A power of -inf is a number, and its Sqrt is NaN.
-AS_ROOT: dict[str, Any] = {"tags": ROUNDING, "dtypes": FLOATS, "bounded": lambda x: [x] * (x.bounds.low < 0)}
-simplify("root", x**0.5, Sqrt(x), when=same_type(x), **AS_ROOT)
-simplify("inverse-root", x**-0.5, Reciprocal(Sqrt(x)), when=same_type(x), **AS_ROOT)
+AS_ROOT: dict[str, Any] = {"tags": ROUNDING, "dtypes": FLOATS, "when": [same_type(x), lambda x: x.bounds.low > -np.inf]}
+simplify("root", x**0.5, Sqrt(x), **AS_ROOT)
+simplify("inverse-root", x**-0.5, Reciprocal(Sqrt(x)), **AS_ROOT)
 simplify("cancel-integers", [a + b - b, a - b + b], broadcast(a), dtypes=INTEGERS)
 ring("regroup-shifts", (x + c) + d, x + (c + d), when=add_safely)
 ring("regroup-scales", (x * c) * d, x * (c * d), when=multiply_safely)
-ring("distribute-scale", (x + c) * d, x * d + c * d, when=distributes_safely)
-ring("gather-shifts", (a + c) + (b + d), (a + b) + (c + d), when=[add_safely, is_moderate])
+ring("distribute-scale", (x + c) * d, x * d + c * d, when=distributes_safely, rounded=[x])
+# The inner scale has rounded `x` as much as the new one does.
+ring("distribute-over-scaled", (x * w + c) * d, (x * w) * d + c * d, when=distributes_safely)
+ring("gather-shifts", (a + c) + (b + d), (a + b) + (c + d), when=[add_safely, is_moderate], rounded=[a, b])
 # Only for scalars: a bias would travel along a whole chain of residual sums.
 ring(
     "shift-past-sum",
     ((a + k) + b) + j,
     (a + b) + (k + j),
     when=[are_variables, lambda k, j: add_safely(k, j) and is_moderate(k)],
+    rounded=[a],
 )
 explore(
     "subtract-shifts",
     (a + c) - (b + d),
     (a - b) + (c - d),
     when=[lambda c, d: add_safely(c, -d), is_moderate],
+    rounded=[a, b],
     tags=ROUNDING,
     dtypes=SIGNED,
 )
 ring(
     "gather-scales",
     [(a * c) * (b * d), ((a * c) * b) * d],
-    (a * b) * (c * d),
+    lambda a, b, c, d: (a * b) * (c * d) if never_shrinks(c * d) else (a * (c * d)) * b,
+    "(a * b) * (c * d), or (a * (c * d)) * b where that is smaller",
     when=[are_variables, are_well_scaled],
     bounded=[a, b],
 )
-real("divide-scales", (a * c) / (b * d), (a / b) * (c / d), when=are_well_scaled, bounded=[a, b])
+real(
+    "divide-scales",
+    (a * c) / (b * d),
+    lambda a, b, c, d: (a / b) * (c / d) if never_shrinks(c / d) else (a * (c / d)) / b,
+    "(a / b) * (c / d), or (a * (c / d)) / b where that is smaller",
+    when=are_well_scaled,
+    bounded=[a, b],
+)
 real("scale-numerator", (c / x) * d, (c * d) / x, when=are_well_scaled)
 # A sum of many products has been rounded already, so a bias needs less care than another shift.
 explore(
@@ -209,6 +222,7 @@ ring(
     affine(x, affine(a, b)),
     when=[both_broadcast, meet_safely],
     bounded=lambda affine, a, b: [a, b] if affine.op is Mul else [],
+    rounded=lambda affine, x: [] if affine.op is Mul else [x],
 )
 ring(
     "scale-into-tables",

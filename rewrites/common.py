@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.graph import Mismatch, Shape
+from eqsat.graph import Mismatch, Shape, dims
 from eqsat.graph.constants import SMALL
 from eqsat.graph.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INTEGERS, aligned
 from eqsat.ops import BINARY, UNARY, Add, Identity, Mul, Op, Sqrt, Sub, Term
@@ -32,6 +32,7 @@ SIGNED = RING - {dtype for dtype in INTEGERS if dtype.kind == "u"}
 # A shift up to this size costs a value of order one no more than its last few digits.
 MODERATE = 256
 COARSE = 4  # the same for bfloat16, which has only 8 bits
+LONG_SUM = 2**14  # items
 
 
 def magnitude(constant: Term) -> float:
@@ -50,6 +51,11 @@ def is_moderate(c: Term) -> bool:
 
 def is_finite(c: Term) -> bool:
     return magnitude(c) < np.inf
+
+
+def holds_numbers(x: Term) -> bool:
+    """A maximum pool of ONNX Runtime passes over NaN and -inf, and a product with zero spreads them."""
+    return x.bounds.finite
 
 
 def is_scale(c: Term) -> bool:
@@ -77,6 +83,24 @@ def has_finite_slope(op: Op, operands: Sequence[Term], attrs: tuple[Any, ...]) -
     if op is Sqrt:
         return operands[0].bounds.low > 0
     return op.finite is None or bool(op.apply(op.finite, [operand.facts for operand in operands], attrs))
+
+
+# A result may later be run in float16, where the order of scaling and multiplying keeps values from overflowing.
+# So a scale moves in front of a product only if it never grows a value, and behind it only if it never shrinks one.
+
+
+def never_grows(c: Term) -> bool:
+    return c.dtype in INTEGERS or magnitude(c) <= 1
+
+
+def never_shrinks(c: Term) -> bool:
+    return c.dtype in INTEGERS or (is_finite(c) and bool((abs(c.array) >= 1).all()))
+
+
+def is_short(x: Term, total: Term) -> bool:
+    """Whether `total` sums few items of `x`. A longer float32 total drifts, and differently once scaled."""
+    count = dims.exact_quotient(dims.product(x.shape), dims.product(total.shape))
+    return x.dtype != FLOAT32 or not isinstance(count, int) or count <= LONG_SUM
 
 
 def same_shapes(a: Term, b: Term) -> bool:

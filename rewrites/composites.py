@@ -28,7 +28,7 @@ from eqsat.ops import (
     Term,
 )
 from eqsat.ops.composites import GELU_CUBE, GELU_SLOPE, SIXTH
-from eqsat.rules import ROUNDING, SCALAR, filled, same_type, variable
+from eqsat.rules import FINITE, ROUNDING, SCALAR, filled, same_type, variable
 from eqsat.rules.moves import reshaped
 
 from .common import WIDE, a, axis, b, c, count, epsilon, is_bias, is_finite, is_moderate, k, v, w, x, y
@@ -121,14 +121,14 @@ merge(
     dtypes=[FLOAT32],
     keeps_gradients=False,
 )
-simplify("softplus", Log(Exp(x) + 1), Softplus(x), when=same_type(x), tags=ROUNDING, dtypes=WIDE)
+simplify("softplus", Log(Exp(x) + 1), Softplus(x), when=same_type(x), tags=ROUNDING | FINITE, dtypes=WIDE)
 simplify(
     "softmax",
     Exp(x) / ReduceSum(Exp(x), axes, True),
     lambda x, axes: Softmax(x, *axes),
     "Softmax(x)",
     when=lambda axes: len(axes) == 1,
-    tags=ROUNDING,
+    tags=ROUNDING | FINITE,  # where all exponentials vanish, the quotient is NaN
     dtypes=WIDE,
     bounded=[x],  # beside an infinite score, the quotient is 0 and a Softmax is NaN
 )
@@ -141,7 +141,7 @@ simplify(
     tags=ROUNDING,
     dtypes=WIDE,
 )
-simplify("log-softmax", Log(Softmax(x, axis)), LogSoftmax(x, axis), tags=ROUNDING, dtypes=WIDE)
+simplify("log-softmax", Log(Softmax(x, axis)), LogSoftmax(x, axis), tags=ROUNDING | FINITE, dtypes=WIDE)
 simplify(
     "hard-swish",
     [x * HardSigmoid(x, SIXTH, 0.5), x * Clip(x + 3, 0, 6) / 6, x * Clip(x + 3, 0, 6) * (1 / 6)],

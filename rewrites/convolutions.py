@@ -36,7 +36,7 @@ from eqsat.ops import (
 from eqsat.ops.facts import concrete
 from eqsat.ops.layout import END, WHOLE, Window, window
 from eqsat.ops.products import subsampling
-from eqsat.rules import CONSTANT, FINITE, ROUNDING, Head, any_of, each, same_type, variables, widened, zeros
+from eqsat.rules import CONSTANT, ROUNDING, Head, any_of, each, same_type, variables, widened, zeros
 from eqsat.rules.moves import distributed, reshaped
 from eqsat.rules.patterns import Call, calls
 
@@ -50,6 +50,7 @@ from .common import (
     c,
     d,
     epsilon,
+    holds_numbers,
     is_finite,
     is_moderate,
     is_scale,
@@ -332,6 +333,7 @@ real(
     shift_before,
     "Conv(x, w) + the sums of w * c",
     when=[lambda sliding: not sliding.padded, is_not_widened, is_moderate],
+    rounded=[x],
 )
 simplify(
     "pad-into-conv",
@@ -347,7 +349,12 @@ simplify(
     "BiasedConv(x, y, b) with more pads",
     when=can_pad_itself,
 )
-simplify("pool-of-one", pool(x), x, when=lambda pool: is_pointwise(*pool.attrs[:2]), tags=FINITE, bounded=[x])
+simplify(
+    "pool-of-one",
+    pool(x),
+    x,
+    when=[lambda pool: is_pointwise(*pool.attrs[:2]), lambda pool, x: pool.op is AveragePool or holds_numbers(x)],
+)
 simplify(
     "pad-into-average-pool",
     AveragePool(Pad(x, pads, "constant", value), kernel, sliding, counts),
@@ -362,14 +369,12 @@ simplify(
     "MaxPool(x) with more pads, where x is never negative",
     when=[
         never_empty,
-        lambda x: x.bounds.low >= 0,
+        lambda x: x.bounds.low >= 0 and not x.bounds.nan,
         lambda sliding, pads, value, kernel: (
             set(sliding.dilations) == {1}
             and all(max(p) < n for p, n in zip(with_pads(sliding, pads, value).pads, kernel))
         ),
     ],
-    bounded=[x],
-    tags=FINITE,
     keeps_gradients=lambda x: x.bounds.low > 0,  # a pad that ties with an item can take its gradient
 )
 real("subtract-convs", conv(x, w) - conv(x, v), conv(x, w - v), when=lambda w, v: w.shape == v.shape, bounded=[x])
@@ -502,8 +507,8 @@ merge(
     enlarged_to_siblings,
     "Conv(x, w padded to its largest sibling)",
     shared=[x],
-    tags=FINITE,
-    bounded=[x],
+    when=holds_numbers,
+    tags=ROUNDING,
 )
 # Only behind a product, with which it can then merge.
 layers = [Transpose(x @ v, p), Transpose(x @ v + c, p)]

@@ -2,7 +2,6 @@
 
 A law is listed as one rule for each group of operators, so that an explanation reads "slice-before-product".
 The rule that ends in "-other" takes every operator that is in none of the law's groups, a user's own included.
-The one that ends in "-finite" takes those whose axes are independent only among finite values, such as ReduceMax.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -18,11 +17,28 @@ from eqsat.ops import Concat, Expand, Gather, Op, Pick, Reshape, Resize, Slice, 
 from eqsat.ops.declared import DECLARED
 from eqsat.ops.layout import WHOLE
 from eqsat.ops.op import OPS
-from eqsat.ops.statistics import ReduceLogSumExp
-from eqsat.rules import FINITE, ROUNDING, Head, Tag, any_of, each, moves, variables, widened
+from eqsat.rules import ROUNDING, Head, any_of, each, moves, variables, widened
 from eqsat.rules.patterns import Call, calls
 
-from .common import WIDE, axis, f, has_finite_slope, index, is_scale, p, s, sizes, t, windows, x, y
+from .common import (
+    WIDE,
+    axis,
+    f,
+    has_finite_slope,
+    index,
+    is_moderate,
+    is_scale,
+    is_short,
+    never_grows,
+    never_shrinks,
+    p,
+    s,
+    sizes,
+    t,
+    windows,
+    x,
+    y,
+)
 from .families import BROADCASTS, GATHERS, INDEXING, LAYOUT, PRODUCTS, Definer
 
 GROUPS: dict[str, Collection[Op]] = {
@@ -38,9 +54,6 @@ GROUPS: dict[str, Collection[Op]] = {
     **{op.name.lower(): [op] for op in (Slice, ops.Pad, Tile, Gather, Transpose)},
 }
 NORMS, MOVERS = "softmax layer-norm rms-norm", "slice pad tile gather transpose"
-# What ONNX Runtime gives for these among NaNs and infinities depends on the layout: it reduces in another order,
-# and a Resize multiplies the rows beside an item by zero.
-FINITE_ONLY = (ops.ReduceMax, ops.ReduceMin, ops.ReduceProd, ReduceLogSumExp, Resize)
 MOST_OPERANDS = 5
 lengths, method = variables("lengths method")
 average = any_of("average", (ops.ReduceMean, ops.ReduceSum, ops.AveragePool, Resize))
@@ -76,27 +89,21 @@ def law(
     groups: str,
     but: str | None = None,
     only: Callable[[Op], object] = bool,
-    tags: Tag = Tag.EXACT,
     **more: Any,
 ) -> None:
-    """Defines a rule for each group. With `but`, also two for the operators in neither those groups nor these.
+    """Defines a rule for each group. With `but`, also one for the operators in neither those groups nor these.
 
     `pattern` is a function of the pattern of the operator `h`, or else the pattern of one of its operands.
     """
-
-    def is_plain(op: Op) -> bool:
-        return bool(only(op)) and op not in FINITE_ONLY
-
     members: dict[str, dict[int, Collection[Op]]] = {
-        g: {named(g)[0].arity or 0: tuple(filter(is_plain, named(g)))} for g in groups.split()
+        g: {named(g)[0].arity or 0: tuple(filter(only, named(g)))} for g in groups.split()
     }
     if but is not None:
         excluded = frozenset([*named(groups), *named(but), ops.Identity, Split])
-        members["other"] = {arity: Others(arity, excluded, is_plain) for arity in range(1, 1 + MOST_OPERANDS)}
-        members["finite"] = {1: tuple(filter(only, FINITE_ONLY))}
+        members["other"] = {arity: Others(arity, excluded, only) for arity in range(1, 1 + MOST_OPERANDS)}
     for group, by_arity in members.items():
         patterns = calls("h", by_arity, pattern) if isinstance(pattern, Term) else [*map(pattern, calls("h", by_arity))]
-        define(f"{name}-{group}", patterns, *result, tags=tags | FINITE if group == "finite" else tags, **more)
+        define(f"{name}-{group}", patterns, *result, **more)
 
 
 # A layout moves either way.
@@ -324,6 +331,26 @@ def averaged_first(root: Term, average: Head, h: Call) -> Term:
     return moves.reshaped(moves.mapped_first(keeping, h.head, h.operands), root.shape)
 
 
+def shifted_values(h: Call) -> list[Term]:
+    """An average of values with a large common part is far less accurate than one of their differences."""
+    return [*h.operands] if moves.axes_of(h.head.op).affine else []
+
+
+def is_shifted_by_a_bias(h: Call) -> bool:
+    """Any other shift may be there to take that common part away."""
+    constants = [x for x in h.operands if x.facts.value]
+    return not shifted_values(h) or (len(constants) == len(h.operands) - 1 and all(map(is_moderate, constants)))
+
+
+def scales_alike(root: Term, average: Head, h: Call) -> bool:
+    """A constant that makes the terms of a sum smaller stays in front of it, in case the result is run in float16."""
+    constants = [x for x in h.operands if x.facts.value]
+    if h.head.op not in ops.BINARY or not constants:
+        return True
+    keeps_range = {ops.Mul: never_shrinks, ops.Div: never_grows}.get(h.head.op, is_moderate)
+    return is_short(h.head(*h.operands), root) and (average.op is not ops.ReduceSum or all(map(keeps_range, constants)))
+
+
 def is_linear(op: Op) -> bool:
     return bool(op.axes and (op.axes.linear or op.axes.affine))
 
@@ -366,7 +393,8 @@ law(
     groups="binary product conv",
     but=MOVERS,
     only=is_linear,
-    when=has_moderate_constants,
+    when=[has_moderate_constants, is_shifted_by_a_bias, scales_alike],
+    rounded=shifted_values,
     tags=ROUNDING,
     dtypes=WIDE,
     bounded=scaled_values,
@@ -376,16 +404,11 @@ law(
 # An operator that treats all parts alike moves behind their Concat.
 
 
-def after_concat(name: str, members: dict[int, Collection[Op]], tags: Tag = Tag.EXACT) -> None:
-    INDEXING.explore(
-        f"{name}-after-concat",
-        [Concat(each(h, same=[h.op, *h.args[1:]]), axis) for h in calls("h", members)],  # type: ignore[list-item]
-        lambda h, x0, axis: moves.joined_first(h.head, x0, h.operands[1:], axis),
-        "h(Concat(each(x0)), ...)",
-        tags=tags,
-    )
-
-
-APART = frozenset([*named(f"unary binary {MOVERS}"), *FINITE_ONLY, ops.Identity, Split])
-after_concat("other", {arity: Others(arity, APART) for arity in (1, 2, 3)})
-after_concat("finite", {1: FINITE_ONLY}, FINITE)
+APART = frozenset([*named(f"unary binary {MOVERS}"), ops.Identity, Split])
+alike = calls("h", {arity: Others(arity, APART) for arity in (1, 2, 3)})
+INDEXING.explore(
+    "other-after-concat",
+    [Concat(each(h, same=[h.op, *h.args[1:]]), axis) for h in alike],  # type: ignore[list-item]
+    lambda h, x0, axis: moves.joined_first(h.head, x0, h.operands[1:], axis),
+    "h(Concat(each(x0)), ...)",
+)

@@ -16,17 +16,13 @@ from eqsat.graph.layouts import (
 )
 from eqsat.graph.types import replaced
 from eqsat.ops import (
+    REDUCTIONS,
     Concat,
     Expand,
     Gather,
     LogSoftmax,
     Pad,
     Pick,
-    ReduceMax,
-    ReduceMean,
-    ReduceMin,
-    ReduceProd,
-    ReduceSum,
     Reshape,
     Slice,
     Softmax,
@@ -34,8 +30,8 @@ from eqsat.ops import (
     Term,
     Transpose,
 )
-from eqsat.rules import FINITE, Head, any_of, each, same_type
-from eqsat.rules.moves import reshaped, reshaped_first, transposed, transposed_last
+from eqsat.rules import Head, any_of, each, same_type
+from eqsat.rules.moves import is_steady, reshaped, reshaped_first, transposed, transposed_last
 
 from .common import (
     a,
@@ -62,9 +58,7 @@ from .common import (
 from .families import LAYOUT
 
 softmax = any_of("softmax", (Softmax, LogSoftmax))
-total = any_of("reduce", (ReduceSum, ReduceMean))
-# What ONNX Runtime gives for these among NaNs and infinities depends on the layout.
-ordered = any_of("reduce", (ReduceMax, ReduceMin, ReduceProd))
+reduce = any_of("reduce", REDUCTIONS)
 
 
 def reshape_first(x: Term, p: Perm, s: Shape) -> Term:
@@ -188,8 +182,13 @@ explore(
     reshape_before_concat,
     "Concat(each(Reshape(x)))",
 )
-explore("reshape-after-reduce", total(Reshape(x, s)), reduce_before_reshape, "Reshape(reduce(x))")
-explore("reshape-after-finite", ordered(Reshape(x, s)), reduce_before_reshape, "Reshape(reduce(x))", tags=FINITE)
+explore(
+    "reshape-after-reduce",
+    reduce(Reshape(x, s)),
+    reduce_before_reshape,
+    "Reshape(reduce(x))",
+    when=lambda reduce, x, s: is_steady(reduce(Reshape(x, s))),
+)
 both("reshape-after-binary", g(Reshape(a, s), Reshape(b, s)), Reshape(g(a, b), s), when=same_shapes)
 merge(
     "reshape-before-split",

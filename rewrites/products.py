@@ -1,6 +1,7 @@
 """Matrix products: what goes into their weights, their order, and Gemm."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,8 @@ from .common import (
     is_well_scaled,
     k,
     laid,
+    never_grows,
+    never_shrinks,
     p,
     s,
     t,
@@ -236,19 +239,27 @@ ring(
     lambda x, c, w: x @ w + widened(along(c, x, -1), w.shape[:1]) @ w,
     "x @ w + c @ w",
     when=[feeds_weight, is_moderate],
+    rounded=[x],
 )
 ring(
     "scale-into-left",
     (a @ b) * k,
     (a * k) @ b,
-    when=[is_plain, fits_product, lambda b: not b.facts.value],
+    when=[is_plain, fits_product, lambda b, k: not b.facts.value and never_grows(k)],
     bounded=[a, b],
 )
 ring(
     "scale-out-of-product",
     [a @ (b * k), (a * k) @ b],
     (a @ b) * k,
-    when=[is_plain, lambda a, b: are_matrices(a, b) and not b.facts.value],
+    when=[is_plain, lambda a, b, k: are_matrices(a, b) and not b.facts.value and never_shrinks(k)],
+    bounded=[a, b],
+)
+ring(
+    "scale-across-product",
+    a @ (b * k),
+    (a * k) @ b,
+    when=[is_plain, lambda a, b, k: are_matrices(a, b) and not b.facts.value and never_grows(k)],
     bounded=[a, b],
 )
 ring("associate-right", (a @ b) @ x, a @ (b @ x), when=lambda a, b, x: are_matrices(a, b, x), bounded=[a, b, x])
@@ -258,10 +269,11 @@ ring("factor-right", a @ x + b @ x, (a + b) @ x, when=are_alike, bounded=[a, b, 
 ring("factor-left-difference", x @ a - x @ b, x @ (a - b), when=are_alike, bounded=[a, b, x])
 ring("factor-right-difference", a @ x - b @ x, (a - b) @ x, when=are_alike, bounded=[a, b, x])
 # These pay only where the graph needs the two products anyway.
-ring("distribute-left", x @ (a + b), x @ a + x @ b, when=may_be_reused, bounded=[a, b, x])
-ring("distribute-left-difference", x @ (a - b), x @ a - x @ b, when=may_be_reused, bounded=[a, b, x])
-ring("distribute-right", (a + b) @ x, a @ x + b @ x, when=may_be_reused, bounded=[a, b, x])
-ring("distribute-right-difference", (a - b) @ x, a @ x - b @ x, when=may_be_reused, bounded=[a, b, x])
+REUSED: dict[str, Any] = {"when": may_be_reused, "bounded": [a, b, x], "rounded": [a, b]}
+ring("distribute-left", x @ (a + b), x @ a + x @ b, **REUSED)
+ring("distribute-left-difference", x @ (a - b), x @ a - x @ b, **REUSED)
+ring("distribute-right", (a + b) @ x, a @ x + b @ x, **REUSED)
+ring("distribute-right-difference", (a - b) @ x, a @ x - b @ x, **REUSED)
 ring("like-terms-past-sum", (x @ a + z) + x @ b, (x @ a + x @ b) + z, bounded=[z])
 ring("like-terms-past-difference", (x @ a - z) + x @ b, (x @ a + x @ b) - z, bounded=[z])
 explore("transpose-before-product", Transpose(a @ b, p), transposed_product, "Transpose(b, p) @ Transpose(a, p)")

@@ -5,10 +5,24 @@ from eqsat.graph import Shape, dims
 from eqsat.graph.types import FLOATS, aligned
 from eqsat.ops import GlobalMaxPool, ReduceMax, ReduceMean, ReduceSum, Reshape, Term
 from eqsat.ops.reductions import spatial_axes
-from eqsat.rules import FINITE, ROUNDING, Head, any_of, variables
-from eqsat.rules.moves import reshaped
+from eqsat.rules import ROUNDING, Head, any_of, variables
+from eqsat.rules.moves import is_steady, reshaped
 
-from .common import WIDE, a, are_distinct, b, c, is_well_scaled, k, s, same_shapes, x
+from .common import (
+    WIDE,
+    a,
+    are_distinct,
+    b,
+    c,
+    holds_numbers,
+    is_short,
+    is_well_scaled,
+    k,
+    never_shrinks,
+    s,
+    same_shapes,
+    x,
+)
 from .families import REDUCTIONS
 
 reduce, outer = any_of("reduce", ops.REDUCTIONS), any_of("outer", ops.REDUCTIONS)
@@ -25,7 +39,8 @@ def is_count(root: Term, x: Term, axes: tuple[int, ...], keep: bool, k: Term) ->
 def is_flat(linear: Head, x: Term, c: Term) -> bool:
     """The scale is the same for all that is summed. Where axes are dropped, it is a scalar."""
     axes, keep = linear.attrs
-    return not c.rank or (keep and (x * c).shape == x.shape and all(aligned(c.shape, x.rank)[i] == 1 for i in axes))
+    is_same = not c.rank or (keep and (x * c).shape == x.shape and all(aligned(c.shape, x.rank)[i] == 1 for i in axes))
+    return is_same and is_short(x, linear(x))
 
 
 def reduced_once(root: Term, outer: Head, reduce: Head, x: Term) -> Term:
@@ -54,22 +69,29 @@ simplify(
     GlobalMaxPool(x),
     lambda x: ReduceMax(x, spatial_axes(x.facts), True),
     "ReduceMax(x) over the spatial axes",
-    tags=FINITE,
-    bounded=[x],
+    when=holds_numbers,
 )
 simplify(
     "merge-reductions",
     outer(reduce(x)),
     reduced_once,
     "reduce(x) over the axes of both",
-    when=lambda outer, reduce, x: outer.op is reduce.op and (x.dtype in FLOATS or outer.op is not ReduceMean),
     keeps_gradients=lambda outer: outer.op not in (ReduceMax, ops.ReduceMin),  # items that tie share the gradient
+    when=lambda outer, reduce, x: (
+        outer.op is reduce.op and (x.dtype in FLOATS or outer.op is not ReduceMean) and is_steady(reduce(x))
+    ),
     tags=ROUNDING,
 )
 simplify(
     "sum-is-mean", ReduceSum(x, axes, keep) / k, ReduceMean(x, axes, keep), when=is_count, tags=ROUNDING, dtypes=WIDE
 )
-real("scale-out-of-sum", linear(x * c), linear(x) * c, when=[is_flat, is_well_scaled], bounded=[x])
+real(
+    "scale-out-of-sum",
+    linear(x * c),
+    linear(x) * c,
+    when=[is_flat, is_well_scaled, lambda linear, c: linear.op is ReduceMean or never_shrinks(c)],
+    bounded=[x],
+)
 real("scale-into-sum", linear(x) * c, linear(x * c), when=[is_flat, is_well_scaled], bounded=[x])
 real("add-sums", linear(a) + linear(b), linear(a + b), when=[same_shapes, are_distinct], bounded=[a, b])
 simplify("keep-dims", Reshape(reduce(x), s), with_other_keepdims, "reduce(x) with the other keepdims")

@@ -18,7 +18,7 @@ from eqsat.ops import (
     Tanh,
     Term,
 )
-from eqsat.rules import FINITE, any_of, same_type, variables, widened, zeros
+from eqsat.rules import any_of, same_type, variables, widened, zeros
 
 from .common import SIGNED, a, b, x
 from .families import SIGNS
@@ -30,6 +30,10 @@ odd = any_of("odd", (Atan, Erf, Reciprocal, Round, Sign, Sin, Softsign, Tanh))
 def is_float(a: Term) -> bool:
     """The lowest integer is its own negation."""
     return a.dtype in FLOATS
+
+
+def has_no_nan(x: Term) -> bool:
+    return not x.bounds.nan
 
 
 simplify, explore = SIGNS.simplify, SIGNS.explore
@@ -53,5 +57,5 @@ simplify("min-of-negs", Min(-a, -b), -Max(a, b), dtypes=FLOATS)
 simplify("less-of-negs", -a < -b, b < a, when=is_float)
 simplify("at-most-of-negs", -a <= -b, b <= a, when=is_float)
 # Runtimes skip a NaN or keep it, as it happens.
-simplify("largest-neg", ReduceMax(-x, axes, keep), -ReduceMin(x, axes, keep), tags=FINITE, bounded=[x], dtypes=FLOATS)
-simplify("smallest-neg", ReduceMin(-x, axes, keep), -ReduceMax(x, axes, keep), tags=FINITE, bounded=[x], dtypes=FLOATS)
+simplify("largest-neg", ReduceMax(-x, axes, keep), -ReduceMin(x, axes, keep), when=has_no_nan, dtypes=FLOATS)
+simplify("smallest-neg", ReduceMin(-x, axes, keep), -ReduceMax(x, axes, keep), when=has_no_nan, dtypes=FLOATS)

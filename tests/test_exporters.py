@@ -20,7 +20,7 @@ def quantized(x, scale=STEP, zero=np.int8(1), **axis):
 
 
 def guarded(scores):
-    return op.Where(op.IsNaN(weights := op.Softmax(scores)), 0, weights)
+    return op.Where(op.IsNaN(weights := op.Softmax(scores)), np.float32(0), weights)
 
 
 def masking(keep, value):
@@ -50,8 +50,10 @@ LEFT = {
         "Div ReduceL2",
     ),
     "channels last around a LogSumExp": (
-        lambda x=IMAGE: channels_last(lambda y: op.ReduceLogSumExp(y, [3]), x),
-        "ReduceLogSumExp",
+        lambda x=IMAGE._replace(dtype=np.dtype("int8")): channels_last(
+            lambda y: op.ReduceLogSumExp(y, [3]), op.Cast(x, to=1)
+        ),
+        "Cast ReduceLogSumExp",
     ),
     "channels last before ArgMax": (lambda x=IMAGE: op.ArgMax(x.t(0, 2, 3, 1), axis=3, keepdims=0), "ArgMax"),
     "channels last around CumSum": (lambda x=IMAGE: channels_last(lambda y: op.CumSum(y, np.int64(3)), x), "CumSum"),
@@ -72,7 +74,14 @@ LEFT = {
         lambda x=IMAGE, w=weight(4, 4, 1, 1): quantized(op.Conv(quantized(x), quantized(w))).cut(0, 1, 1),
         "Conv DequantizeLinear DequantizeLinear DequantizeLinear QuantizeLinear QuantizeLinear QuantizeLinear Slice",
     ),
-    "guard after a finite mask": (lambda x=SCORES, keep=KEEP: guarded(x + masking(keep, LOWEST)), "Add Softmax Where"),
+    "guard after a finite mask": (
+        lambda x=given("m", 4, dtype="int64"), keep=KEEP: guarded(op.Cast(x, to=1) + masking(keep, LOWEST)),
+        "Add Cast Softmax Where",
+    ),
+    "guard of scores that may be missing": (
+        lambda x=SCORES, keep=KEEP: guarded(x + masking(keep, LOWEST)),
+        "Add IsNaN Softmax Where Where",
+    ),
     "pads to a multiple": (lambda x=PLANE: padded_to_fours(x), "Concat Mod Neg Pad Shape"),
     "pad of -inf": (lambda x=IMAGE: pooled(x, -np.inf), "MaxPool"),
     "pad of a number": (lambda x=IMAGE: pooled(x, -1), "MaxPool Pad"),

@@ -13,6 +13,12 @@ X, Y, WIDE = given("n", 4), given("n", 4), given("n", 64)
 CUBE, IMAGE, MASK = given("m", "n", 4), given("m", 4, 6, 6), given("n", 4, dtype="bool")
 INTS, W, BIAS, KERNEL = given("n", 4, dtype="int64"), weight(4, 4), weight(4), weight(4, 4, 3, 3)
 CHANNELS, POSITIVE = weight(4, 1, 1), weight(4, low=0.5)
+PIXELS = given("m", 4, 6, 6, dtype="int8")
+
+
+def numbers(x):
+    """Floats that cannot be NaN."""
+    return op.Cast(x, to=1)
 
 
 def index(*items):
@@ -36,7 +42,8 @@ LAYOUT = {
     "through softmax": (lambda x=CUBE: op.Softmax(x.t(0, 2, 1), axis=1).t(0, 2, 1), "Softmax"),
     "into softmax": (lambda x=CUBE: op.Softmax(x.t(0, 2, 1), axis=2).t(0, 2, 1), "Softmax"),
     "into a reduction": (lambda x=CUBE: op.ReduceSum(x.t(2, 0, 1), [0], keepdims=0), "ReduceSum"),
-    "around a reduction": (lambda x=IMAGE: op.ReduceMax(x.t(0, 2, 3, 1), [3]).t(0, 3, 1, 2), "ReduceMax"),
+    "around a reduction": (lambda x=IMAGE: op.ReduceSum(x.t(0, 2, 3, 1), [3]).t(0, 3, 1, 2), "ReduceSum"),
+    "around a maximum": (lambda x=PIXELS: op.ReduceMax(numbers(x).t(0, 2, 3, 1), [3]).t(0, 3, 1, 2), "Cast ReduceMax"),
     "through a concatenation": (lambda x=X, y=Y: cat(x.t(1, 0), y.t(1, 0), axis=0).t(1, 0), "Concat"),
     "through a split": (lambda x=X: [part.t(1, 0) for part in halves(x.t(1, 0), 0)], "Split"),
     "through a slice": (lambda x=X: x.t(1, 0).cut(1, 3, 0).t(1, 0), "Slice"),
@@ -80,8 +87,8 @@ LAYOUT = {
     ),
     "leading ones": (lambda x=CUBE, y=given(4): op.Unsqueeze(y, [0, 1]) - x, "Sub"),
     "pools of one": (
-        lambda x=IMAGE: op.Relu(op.AveragePool(op.MaxPool(x, kernel_shape=[1, 1]), kernel_shape=[1, 1])),
-        "Relu",
+        lambda x=PIXELS: op.AveragePool(op.MaxPool(numbers(x), kernel_shape=[1, 1]), kernel_shape=[1, 1]),
+        "Cast",
     ),
     "a resize by one": (lambda x=IMAGE: op.Relu(op.Resize(x, None, np.ones(4, "float32"))), "Relu"),
     "a resize to the same sizes": (
@@ -149,10 +156,16 @@ ALGEBRA = {
     "shifts": (lambda x=X: (x + 1.5 - 0.25) + 3, "Add"),
     "scales": (lambda x=X: 3 * (x / 4) * 0.5, "Mul"),
     "scales that cancel": (lambda x=X: op.Relu(x * 4 / 4), "Relu"),
-    "constants apart in a sum": (lambda x=X, y=Y: ((x + 1) + y) + 2, "Add Add"),
+    "constants apart in a sum": (
+        lambda x=X, y=Y, w=W: op.Relu((op.Relu(x @ w) + 1) + y + 2),
+        "Add Add MatMul Relu Relu",
+    ),
     "constants apart in a product": (lambda x=X, y=Y: (x * 2) * (y * 3), "Mul Mul"),
     "constants apart in a chain of products": (lambda x=X, y=Y: ((x * 2) * y) * 3, "Mul Mul"),
-    "constants apart in a difference": (lambda x=X, y=Y: (x + 1) - (y + 3), "Add Sub"),
+    "constants apart in a difference": (
+        lambda x=X, w=W: (op.Sin(x @ w) + 1) - (op.Cos(x @ w) + 3),
+        "Add Cos MatMul Sin Sub",
+    ),
     "constants apart in a quotient": (lambda x=X, y=given("n", 4, low=1): (x * 2) / (y * 4), "Div Mul"),
     "a constant over a scale": (lambda x=given("n", 4, low=1): 3 * (2 / x), "Div"),
     "from a constant twice": (lambda x=X: 1 - (3 - x), "Add"),
@@ -170,8 +183,8 @@ ALGEBRA = {
     "negations around an odd function": (lambda x=X: -op.Tanh(-x), "Tanh"),
     "a negation in an even function": (lambda x=X: op.Cos(-x) + (-x) ** 2, "Add Cos Pow"),
     "negations around a maximum": (lambda x=X, y=Y: -op.Max(-x, -y), "Min"),
-    "a flattened global pool": (lambda x=IMAGE: op.Flatten(op.GlobalMaxPool(x)), "ReduceMax"),
-    "negations around a reduction": (lambda x=X: -op.ReduceMax(-x, [1]), "ReduceMin"),
+    "a flattened global pool": (lambda x=PIXELS: op.Flatten(op.GlobalMaxPool(numbers(x))), "Cast ReduceMax"),
+    "negations around a reduction": (lambda x=PIXELS: -op.ReduceMax(-numbers(x), [1]), "Cast ReduceMin"),
     "negations in a comparison": (lambda x=X, y=Y: -x < -y, "Less"),
     "a minus one": (lambda x=X, y=Y: y + x * -1, "Sub"),
     "scales around a sum": (lambda x=X: op.ReduceSum(x * 2, [1]) * 3, "Mul ReduceSum"),
@@ -199,12 +212,12 @@ ALGEBRA = {
     "a softmax of what is shifted by its maximum": (lambda x=X: op.Softmax(x - op.ReduceMax(x, [1])), "Softmax"),
     "the cheaper order of products": (lambda x=WIDE, a=weight(64, 64), b=weight(64, 2): x @ a @ b, "MatMul"),
     "products that are outputs": (
-        lambda x=given("n", 3), a=given(3, 4), b=given(3, 4): [x @ a, x @ b, x @ (a + b)],
-        "Add MatMul MatMul",
+        lambda x=given("n", 4), y=given(4, 4), w=W: [x @ (a := op.Sin(y @ w)), x @ (b := op.Cos(y @ w)), x @ (a + b)],
+        "Add Cos MatMul MatMul MatMul Sin",
     ),
     "products on the right that are outputs": (
-        lambda x=given(4, 4), a=X, b=X: [a @ x, b @ x, (a - b) @ x],
-        "MatMul MatMul Sub",
+        lambda x=given(4, 4), y=X, w=W: [(a := op.Sin(y @ w)) @ x, (b := op.Cos(y @ w)) @ x, (a - b) @ x],
+        "Cos MatMul MatMul MatMul Sin Sub",
     ),
     "a product with the identity": (lambda x=X: op.Relu(x @ np.eye(4, dtype="float32")), "Relu"),
     "a product with zeros": (lambda x=X, y=Y: op.Relu(y + x @ np.zeros((4, 4), "float32")), "Relu"),
@@ -261,15 +274,18 @@ def layer_norm(x, s, b):
 
 
 WEIGHTS = {
-    "around a product": (lambda x=X, w=W, a=BIAS, b=BIAS: ((x * a + b) @ w - a) / 3, "Gemm"),
+    "around a product": (lambda x=X, w=W, a=BIAS, b=BIAS: ((op.Sin(x @ w) * a + b) @ w - a) / 3, "Gemm MatMul Sin"),
     "around a gemm": (lambda x=X, w=W, b=BIAS: op.Gemm(x * 2, w, b, transB=1, alpha=0.5, beta=2.0) * b + 1, "Gemm"),
     "a weight on the left": (lambda x=given(4, "n"), w=W, s=weight(4, 1): (w @ (x * s)) * s, "MatMul"),
     "a scale between two inputs": (lambda x=given(3, 4), y=given(4, 5): (x @ y) * 0.5, "Gemm"),
     "a batch norm after a gemm": (lambda x=X, w=W, s=POSITIVE, b=BIAS: batch_norm(op.Gemm(x, w, b), s, b), "Gemm"),
-    "a batch norm before a gemm": (lambda x=X, w=W, s=POSITIVE, b=BIAS: op.Gemm(batch_norm(x, s, b), w, b), "Gemm"),
+    "a batch norm before a gemm": (
+        lambda x=X, w=W, s=POSITIVE, b=BIAS: op.Gemm(batch_norm(op.Sin(x @ w), s, b), w, b),
+        "Gemm MatMul Sin",
+    ),
     "a batch norm before a convolution": (
-        lambda x=IMAGE, w=KERNEL, s=POSITIVE, b=BIAS: op.Conv(batch_norm(x, s, b), w),
-        "Conv",
+        lambda x=IMAGE, w=KERNEL, s=POSITIVE, b=BIAS: op.Conv(batch_norm(op.Sin(op.Conv(x, w)), s, b), w),
+        "Conv Conv Sin",
     ),
     "two batch norms": (
         lambda x=IMAGE, s=POSITIVE, b=BIAS: batch_norm(batch_norm(x, s, b), s, b),
@@ -279,7 +295,10 @@ WEIGHTS = {
         lambda x=IMAGE, s=POSITIVE, b=BIAS, c=CHANNELS: batch_norm(x, s, b) * c + c,
         "BatchNormalization",
     ),
-    "around a convolution": (lambda x=IMAGE, w=KERNEL, b=BIAS, c=CHANNELS: op.Conv((x - c) / 2, w, b) * c + c, "Conv"),
+    "around a convolution": (
+        lambda x=IMAGE, w=KERNEL, b=BIAS, c=CHANNELS: op.Conv((op.Sin(op.Conv(x, w)) - c) / 2, w, b) * c + c,
+        "Conv Conv Sin",
+    ),
     "a scale through a pool": (
         lambda x=IMAGE, w=KERNEL, c=CHANNELS: op.AveragePool(op.Conv(x, w), kernel_shape=[2, 2]) * c,
         "AveragePool Conv",

@@ -23,6 +23,7 @@ from eqsat.formats.sketch import as_graph
 from eqsat.graph import Graph, interface
 from eqsat.graph.interface import Size
 from eqsat.ops.format import Format
+from eqsat.ops.namesakes import told_apart
 from eqsat.rules.ruleset import Selection
 from eqsat.rules.schedule import DEFAULT_SCHEDULE, Schedule, steps_of
 from eqsat.search.passes import Order, greedy_passes, ordered
@@ -115,11 +116,12 @@ def optimize(
         given = None if feeds is None else read_feeds(feeds, reference)
         chosen = ordered(usable(selected_rules(rules, skip, exact, conservative), target), order)
         deadline = None if time_limit is None else started + time_limit
-        prices, sizes = _cost_model(cost, profile, target, say), Sizes(graph, typical_sizes)
+        apart = told_apart(graph, always=distinct_dims)
+        prices, sizes = _cost_model(cost, profile, target, say), Sizes(apart, typical_sizes)
         plan = Plan(chosen, prices, sizes, extractor_named(extractor), target, budget or Budget(), deadline)
         plan = replace(plan, protected=protect, limits=Limits(max_constant_bytes, max_growth), observe=observe)
         with about(model):
-            outcome = optimized(interface.with_distinct_dims(graph) if distinct_dims else graph, plan, search)
+            outcome = optimized(apart, plan, search)
             if strategy != "greedy" and schedule in (None, DEFAULT_SCHEDULE):
                 outcome = restarted(outcome, plan, original.names())
         outcome.graph = replace(outcome.graph, inputs=graph.inputs)

@@ -29,6 +29,7 @@ from eqsat.formats import retarget
 from eqsat.formats.sketch import as_graph
 from eqsat.graph import Names, interface
 from eqsat.ops import Term
+from eqsat.ops.namesakes import as_declared, told_apart
 from eqsat.rules import Rule, RuleSet, rule, variable
 from eqsat.search.pipeline import Outcome, with_faithful_weights
 from eqsat.search.schedule import Plan
@@ -58,8 +59,9 @@ def lower(
     with about(model):
         interface.check_sizes(typical_sizes or {}, interface.dim_names(graph), ranges=True)
         graph, target = retarget(graph, None, opset)
-        plan = Plan([], cost_model(cost, target), Sizes(graph, typical_sizes), EXTRACTORS["default"], target)
-        return EGraph(Selector(lowering.lower(graph, None, graph.kept), target, plan.cost, plan.sizes), plan, Rounds())
+        apart = told_apart(graph)
+        plan = Plan([], cost_model(cost, target), Sizes(apart, typical_sizes), EXTRACTORS["default"], target)
+        return EGraph(Selector(lowering.lower(apart, None, graph.kept), target, plan.cost, plan.sizes), plan, Rounds())
 
 
 class EGraph:
@@ -140,7 +142,7 @@ class EGraph:
         feeds: PathLike | Mapping[str, Any] | None = None,
     ) -> Result:
         """The cheapest graph that the extractor finds here. Pictures of this e-graph then mark it."""
-        started, graph = time.monotonic(), self._selector.lowered.graph
+        started, graph = time.monotonic(), as_declared(self._selector.lowered.graph)
         chosen = extractor_named(extractor)
         outcome = with_faithful_weights(lambda plan: self._outcome(plan, chosen, time_limit), self._plan)
         self._choice = outcome.choice
@@ -155,7 +157,7 @@ class EGraph:
         selector, start = self._selector, as_read(self._selector)
         choice = choose(selector, start, extractor, time_limit, Guard(selector))
         graph, classes = build(selector, choice, Names(selector.lowered.graph.names()))
-        return Outcome(graph, selector, choice, classes, start.cost if start else math.nan, self._stop)
+        return Outcome(as_declared(graph), selector, choice, classes, start.cost if start else math.nan, self._stop)
 
     def _regrow(self) -> None:
         plan, graph = self._plan, self._selector.lowered.graph

@@ -12,6 +12,7 @@ from eqsat.graph import Graph, Shape, Sym, TensorType, dims
 from eqsat.graph.interface import Size, ends_of
 from eqsat.ops import Facts, Term
 from eqsat.ops.interpreter import resolved
+from eqsat.ops.namesakes import stem_of
 
 BATCH, LENGTH, PIXELS = 1, 32, 224
 PLAUSIBLE = (1, 4096)  # the range of a dimension of which we are told nothing
@@ -43,10 +44,13 @@ class Sizes:
 
     def __init__(self, graph: Graph, given: Mapping[str, Size] | None = None) -> None:
         self.named: dict[str, int] = {}
+        self._stems: dict[str, str] = {}  # of the dimensions that go by a namesake's size
         for type in graph.inputs.values():
             rank = len(type.shape or ())
             for axis, dim in enumerate(type.shape or ()):
-                if isinstance(dim, Sym) and dim.atom:
+                if isinstance(dim, Sym) and dim.atom and (name := dim.atom.name) != stem_of(name) in self.named:
+                    self._stems[name] = stem_of(name)
+                elif isinstance(dim, Sym) and dim.atom:
                     usual = BATCH if axis == 0 and rank > 1 else PIXELS if _is_image(type) else LENGTH
                     self.named.setdefault(dim.atom.name, usual)
         self.named.update(graph.format.typical_sizes(graph))
@@ -74,12 +78,16 @@ class Sizes:
 
     def of(self, shape: Shape | None) -> tuple[int, ...]:
         if shape not in self._shapes:
-            sizes = (max(dims.evaluate(dim, self.named, LENGTH), isinstance(dim, Sym)) for dim in shape or ())
+            named = self._with_namesakes()
+            sizes = (max(dims.evaluate(dim, named, LENGTH), isinstance(dim, Sym)) for dim in shape or ())
             self._shapes[shape] = tuple(map(int, sizes))
         return self._shapes[shape]
 
     def resolved(self, attrs: tuple[Any, ...]) -> Any:
-        return resolved(attrs, self.named, LENGTH)
+        return resolved(attrs, self._with_namesakes(), LENGTH)
+
+    def _with_namesakes(self) -> Mapping[str, int]:
+        return self.named | {name: self.named[stem] for name, stem in self._stems.items()}
 
     def type(self, facts: Facts) -> TensorType:
         return TensorType(facts.dtype, self.of(facts.shape))

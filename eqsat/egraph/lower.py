@@ -1,16 +1,16 @@
 """From a graph to an e-graph."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from eqsat.egraph.state import EGraphState
+from eqsat.egraph.uses import uses_in
 from eqsat.graph import Constant, Graph, Node
 from eqsat.graph.constants import Literal, Stored
-from eqsat.graph.types import FLOATS, NUMBERS, UNKNOWN
-from eqsat.ops import Cast, Const, Facts, Input, Op, Opaque, Pick, Term, Trait
+from eqsat.graph.types import NUMBERS, UNKNOWN
+from eqsat.ops import Const, Facts, Input, Opaque, Pick, Term
 from eqsat.ops.analysis import Analysis, begin, substituted
-from eqsat.ops.elementwise import STEPS
 from eqsat.ops.facts import of_type
 from eqsat.ops.op import Ref
 
@@ -67,30 +67,8 @@ def _lowered(graph: Graph, analysis: Analysis, is_main: bool, protected: Collect
     for node in graph.nodes:
         lowered.analysis.add(node)
         _add_node(lowered, node, node in pinned, any(name in protected for name in node.outputs))
-    egraph.feeds_step = feeding_steps(egraph, range(len(egraph.nodes)))
+    egraph.uses = uses_in(egraph, range(len(egraph.nodes)), lowered.roots)
     return lowered
-
-
-def feeding_steps(egraph: EGraphState, nodes: Sequence[int]) -> set[int]:
-    """The values that reach a step function without passing through a sum of many terms. `nodes` are in their order.
-
-    Such a value often lands exactly on a step, as `log(16 / 8) / log(16) * 8` does, and must not be rounded anew.
-    """
-    feeding: set[int] = set()
-    feeds_step: set[int] = set()
-    for node in reversed(nodes):
-        (op, _, operands), leader = egraph.nodes[node], egraph.find(node)
-        if leader in feeding and op.traits & (Trait.ELEMENTWISE | Trait.MOVES | Trait.VIEW):
-            feeds_step.add(leader)
-        if leader in feeds_step or _is_step(op, len(operands), egraph.facts(node)):
-            feeding.update(egraph.find(operand) for operand in operands if egraph.facts(operand).dtype in FLOATS)
-    return feeds_step
-
-
-def _is_step(op: Op, arity: int, result: Facts) -> bool:
-    """An unknown operator that makes integers of one tensor, as NonZero does, is taken for a cast."""
-    is_cast = op is Cast or (op is Opaque and arity == 1 and not result.parts and result.dtype != UNKNOWN)
-    return op in STEPS or (is_cast and result.dtype not in FLOATS)
 
 
 def _first_copy(value: Constant, weights: dict[object, list[Constant]]) -> Constant:
@@ -114,6 +92,8 @@ def _add_node(lowered: Lowered, node: Node, pinned: bool, protected: bool) -> No
     parts: list[int] = []
     enode = egraph.add(term, parts)
     lowered.originals.append(Original(node, enode, operands, tuple(parts)))
+    if meaning is None and (jumps := lowered.graph.format.jumps(node)) is not None:
+        egraph.jumps[enode] = jumps
     whole = egraph.ref(enode)
     results = [egraph.add(Pick(whole, i)) for i in range(len(whole.facts.parts))] or [enode]
     for name, result in zip(node.outputs, results):

@@ -12,6 +12,7 @@ from enum import StrEnum
 from itertools import chain, zip_longest
 from typing import Any
 
+from eqsat.egraph.hazards import hazard
 from eqsat.egraph.matcher import Matcher
 from eqsat.egraph.state import EGraphState, Match
 from eqsat.egraph.walk import matches_at
@@ -19,9 +20,9 @@ from eqsat.graph.constants import SMALL, Constant, Derived, literal
 from eqsat.ops import Const, Reshape, Term, Transpose
 from eqsat.ops.facts import of_constant
 from eqsat.ops.folding import Unfaithful
-from eqsat.rules import Rule, Stage, Tag
+from eqsat.rules import Rule, Stage
 from eqsat.rules.patterns import bind, subterms
-from eqsat.rules.rule import Bindings, Equality, terms_in
+from eqsat.rules.rule import Bindings, Equality
 from eqsat.support.errors import EqsatError
 from eqsat.support.files import scratch_folder
 
@@ -332,8 +333,7 @@ def added(egraph: EGraphState, left: Term, right: Term, made: list[int]) -> tupl
     """The nodes of an equality's two sides. `made` collects all that they are made of."""
     old, start = egraph.add(left, made), len(made)
     new = egraph.add(right, made)
-    if egraph.find(old) in egraph.feeds_step:
-        egraph.feeds_step.update(map(egraph.find, made[start:]))
+    egraph.inherit_uses(old, made[start:])
     return old, new
 
 
@@ -360,17 +360,8 @@ def is_allowed(
     egraph: EGraphState, rule: Rule, bindings: Bindings, equalities: list[Equality], banned: Collection[Hashable]
 ) -> bool:
     """Whether what a rule assumes beyond its guards holds here."""
-    if rule.tags is Tag.EXACT and not banned and not rule.bounded:
-        return True
-    if any(egraph.may_be_huge(egraph.add(term)) for term in rule.bounded_values(bindings)):
+    if hazard(egraph, rule, bindings):
         return False
-    roots = bindings["root"] if rule.shared else [bindings["root"]]
-    if Tag.ROUNDING in rule.tags and any(egraph.find(root.attrs[0]) in egraph.feeds_step for root in roots):
-        return False
-    if Tag.FINITE in rule.tags:
-        values = terms_in({name: value for name, value in bindings.items() if name != "root"})
-        if not all(egraph.is_finite(egraph.add(term)) for term in values):
-            return False
     constants = (part.attrs[0] for _, new in equalities for part in subterms(new) if part.op is Const)
     return not banned or not any(_involves(value, banned) for value in constants)
 

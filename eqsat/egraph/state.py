@@ -7,13 +7,14 @@ explanations read this one. A node's number also stands for its class, and its o
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from enum import Flag, auto
+from typing import Any, NamedTuple
 
-from eqsat.graph import Dim, DType, Mismatch, Shape, Sym
-from eqsat.graph.constants import SMALL, Constant, Derived, Literal
-from eqsat.graph.types import FLOATS, UNKNOWN
-from eqsat.ops import Const, Dims, Fill, Input, Opaque, Pad, Slice, Trait, bounds
+from eqsat.graph import Dim, Mismatch, Shape, Sym
+from eqsat.graph.constants import Constant, Literal
+from eqsat.graph.types import UNKNOWN
+from eqsat.ops import Const, Dims, Input, Opaque, bounds
 from eqsat.ops.facts import Attrs, Facts
 from eqsat.ops.op import Op, Ref, Term, infer
 from eqsat.rules import Rule
@@ -51,6 +52,17 @@ class Union(NamedTuple):
     made: Sequence[int] = ()  # the nodes of all that the rule gave for these matches
 
 
+class Use(Flag):
+    """What the graph goes on to do with a float value."""
+
+    NONE = 0
+    JUMPS = auto()  # its last bit can decide a floor, a cast or a comparison
+    MAY_JUMP = auto()  # the same for a step that it reaches through sums or products, or for an unknown operator
+    TESTED = auto()  # a NaN in it can lead to a number, by an IsNaN, a comparison or a maximum
+    SCORE = auto()  # it enters a softmax or a maximum element by element
+    MASK = auto()  # it is added to a score, so it may well be -inf or the lowest float
+
+
 class EGraphState:
     def __init__(self, inputs_are_callers: bool = True) -> None:
         self.inputs_are_callers = inputs_are_callers  # not so in a body, whose inputs the graph has computed
@@ -61,7 +73,9 @@ class EGraphState:
         self.live: dict[int, None] = {}  # the nodes that rules see and that extraction may choose
         self.twins: dict[int, int] = {}  # for a node that congruence has shown to repeat an older one, the older one
         self.known_leaf: dict[int, int] = {}  # for a class that is a constant or holds dimensions, its Const or Dims
-        self.feeds_step: set[int] = set()  # classes whose last bit can decide a floor, a cast or a comparison
+        self.uses: dict[int, Use] = {}  # of classes; see uses.py
+        self.jumps: dict[int, bool] = {}  # for the opaque nodes of which their format knows it
+        self.origins: dict[Hashable, dict[int, Any]] = defaultdict(dict)  # what origins.py has found, by class
         self.partly_used: set[int] | None = None  # see demand.py; None where that analysis has not run
         self.worklist: list[int] = []  # new nodes, and those with better facts, that egglog has yet to be given
         # For each node, the matches in which it has stood, each with the nodes that its rule gave.
@@ -71,8 +85,6 @@ class EGraphState:
         self._users: list[list[int]] = []
         self._known: dict[tuple[Op, Attrs, tuple[int, ...]], int] = {}
         self._dim_sources: dict[Dim | Shape, tuple[int, int]] = {}
-        self._finite: dict[int, bool] = {}
-        self._moderate: dict[int, bool] = {}
         self._revisions: Counter[int] = Counter()
 
     def find(self, node: int) -> int:
@@ -152,9 +164,8 @@ class EGraphState:
     def focus(self, nodes: Iterable[int]) -> None:
         """Hides all other nodes from the rules and from extraction. A rule that makes a hidden node revives it."""
         self.live, self.worklist = {}, []
-        self._finite, self._moderate = (
-            {c: True for c in known if known[c]} for known in (self._finite, self._moderate)
-        )
+        for key, known in self.origins.items():  # better facts may yet prove what was not known
+            self.origins[key] = {leader: verdict for leader, verdict in known.items() if verdict}
         for node in nodes:
             self.revive(node)
         for node in self.live:
@@ -202,8 +213,8 @@ class EGraphState:
             return False
         self.log.append(Union(old, new, rule, matches, self.round, made))
         self._leader[b] = a
-        if b in self.feeds_step:
-            self.feeds_step.add(a)
+        if b in self.uses:
+            self.uses[a] = self.uses_of(a) | self.uses[b]
         if self.partly_used and b in self.partly_used:
             self.partly_used.add(a)
         if b in self.known_leaf and self.stored(a) is None:
@@ -241,61 +252,16 @@ class EGraphState:
     def is_partly_used(self, node: int) -> bool:
         return self.partly_used is None or self.find(node) in self.partly_used
 
-    def is_finite(self, node: int) -> bool:
-        """Whether the value is finite as long as the caller's inputs are and nothing overflows."""
-        return self._holds_upstream(node, self._finite, self._finite_by_itself)
+    def users(self, node: int) -> Sequence[int]:
+        return self._users[self.find(node)]
 
-    def may_be_huge(self, node: int) -> bool:
-        """Whether the graph itself can make the value infinite or nearly so: by a mask, a logarithm, a quotient."""
-        return not self._holds_upstream(node, self._moderate, self._moderate_by_itself)
+    def uses_of(self, node: int) -> Use:
+        return self.uses.get(self.find(node), Use.NONE)
 
-    def _holds_upstream(self, node: int, known: dict[int, bool], by_itself: Callable[[int], bool | None]) -> bool:
-        """A property that a value has `by_itself`, or else if all operands of its oldest node have it."""
-        stack = [start := self.find(node)]
-        while stack:
-            top = stack[-1]
-            verdict = known[top] if top in known else by_itself(top)
-            if verdict is None:
-                operands = [self.find(operand) for operand in self.nodes[top].operands]
-                if missing := [operand for operand in operands if operand not in known]:
-                    stack += missing
-                    continue
-                verdict = all(known[operand] for operand in operands)
-            known[stack.pop()] = verdict
-        return known[start]
-
-    def _moderate_by_itself(self, node: int) -> bool | None:
-        (op, attrs, operands), facts = self.nodes[node], self.facts(node)
-        if facts.dtype not in FLOATS or facts.bounds.magnitude <= _huge(facts.dtype) or op is Input:
-            return True
-        if op is Const:
-            # A large weight is read only if it serves as a mask could: the weights of products are the model's bulk.
-            users = (self.nodes[user].op for user in self._users[node])
-            is_read = attrs[0].size <= SMALL or any(Trait.ELEMENTWISE in user.traits or user is Slice for user in users)
-            return (
-                not is_read
-                or isinstance(attrs[0], Derived)
-                or max(-attrs[0].summary.low, attrs[0].summary.high) <= _huge(facts.dtype)
-            )
-        if Trait.NORMALIZES in op.traits:
-            return True
-        can_blow_up = Trait.ELEMENTWISE in op.traits or op is Pad  # an empty mean, say, is a NaN and no number
-        is_proven = not can_blow_up or not op.finite or op.apply(op.finite, [self.facts(i) for i in operands], attrs)
-        return None if is_proven and op is not Fill else False
-
-    def _finite_by_itself(self, node: int) -> bool | None:
-        """None where it depends on the operands."""
-        (op, attrs, operands), facts = self.nodes[node], self.facts(node)
-        if facts.bounds.finite or (facts.dtype not in FLOATS and facts.dtype.kind in "biu"):
-            return True
-        if op is Input:
-            default = self.defaults.get(attrs[0])
-            return self.inputs_are_callers and (default is None or _is_finite(default))
-        if op is Const or op is Fill:
-            return _is_finite(attrs[0])
-        if op is Opaque or (op.finite and not op.apply(op.finite, [self.facts(i) for i in operands], attrs)):
-            return False
-        return None
+    def inherit_uses(self, old: int, made: Iterable[int]) -> None:
+        """The parts of a new form of a value lead to whatever that does."""
+        if use := self.uses_of(old) & ~(Use.SCORE | Use.MASK):
+            self.uses.update((self.find(node), self.uses_of(node) | use) for node in made)
 
 
 def _note_sources(sources: dict[Dim | Shape, tuple[int, int]], node: int, shape: Shape) -> None:
@@ -303,15 +269,6 @@ def _note_sources(sources: dict[Dim | Shape, tuple[int, int]], node: int, shape:
         if isinstance(dim, Sym) and dim not in sources:
             sources[dim] = (node, axis)
     sources.setdefault(shape, (node, 0))
-
-
-def _huge(dtype: DType) -> float:
-    """Above this, the product of two values overflows. In float16 that is too common, so the limit is a mask's size."""
-    return 2.0**14 if dtype.itemsize == 2 else 2.0**63
-
-
-def _is_finite(value: Constant) -> bool:
-    return value.dtype in FLOATS and bounds.Bounds(*value.summary).finite
 
 
 def _meet(a: Facts, b: Facts) -> Facts:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from eqsat.egraph.hazards import hazard
 from eqsat.egraph.matcher import widest
 from eqsat.egraph.saturate import bindings_of, equalities_of, is_demanded, together
 from eqsat.egraph.state import Match
@@ -17,7 +18,7 @@ from eqsat.explain.source import described
 from eqsat.graph import Mismatch
 from eqsat.ops import Op, Term
 from eqsat.ops.folding import Unfaithful
-from eqsat.rules import Rule, Tag
+from eqsat.rules import Rule
 from eqsat.rules.patterns import AnyOf, Call, Flat, repeated_in
 from eqsat.rules.rule import Bindings
 from eqsat.support.errors import brief, printable
@@ -196,14 +197,9 @@ class _Inquiry:
             return "the pattern matches, but a constant in the result would overflow or vanish"
         if equalities_of(self.egraph, self.rule, bindings, ()):
             return None
-        for term in self.rule.bounded_values(bindings):
-            if self.egraph.may_be_huge(self.egraph.add(term)):
-                return f"the graph can make {self.record.written(term)} huge or infinite, and the result would be NaN"
-        if Tag.FINITE in self.rule.tags:
-            return (
-                f"the rule assumes finite values, and the graph may make one infinite or NaN: {self.values(bindings)}"
-            )
-        return "the rule changes rounding, and the last bit of this value or of a new constant can matter"
+        if found := hazard(self.egraph, self.rule, bindings):
+            return found.danger.value.format(self.record.written(found.value))
+        return "the pattern matches, but a constant in the result would overflow or vanish"
 
     def values(self, bindings: Bindings) -> str:
         def shown(value: object) -> str:

@@ -241,8 +241,12 @@ def broadcast(a: Dim, b: Dim) -> Dim | None:
         # A table cut to length n has n rows or all of its own, and then it fits only if it has one.
         if whole in (ends := _arguments(cut, "min")) and all(end is whole or span(end)[0] >= 1 for end in ends):
             return whole
-    parts = {part: None for dim in (a, b) for part in _arguments(dim, "broadcast") or (dim,)}
+    parts = {part: None for dim in (a, b) for part in broadcast_parts(dim)}
     return _function("broadcast", _ordered(parts), (0, math.inf))
+
+
+def broadcast_parts(dim: Dim) -> Shape:
+    return _arguments(dim, "broadcast") or (dim,)
 
 
 _FUNCTIONS: dict[str, Callable[..., int]] = {
@@ -294,6 +298,16 @@ def with_least(dim: Dim, least: Mapping[str, int]) -> Dim:
         return _function(atom.kind, args, atom.span)
 
     return total(product(map(of, atoms)) * factor for atoms, factor in terms_of(dim)) if least else dim
+
+
+def renamed(dim: Dim, names: Mapping[str, str]) -> Dim:
+    def of(atom: Atom) -> Dim:
+        if atom.kind == "size":
+            return _lift(_atom("size", names.get(atom.name, atom.name), (), atom.span))
+        args = tuple(renamed(arg, names) for arg in atom.args)
+        return _function(atom.kind, _ordered(args) if atom.kind in ("min", "max", "broadcast") else args, atom.span)
+
+    return sum(product(map(of, atoms)) * factor for atoms, factor in terms_of(dim))
 
 
 def _key(atom: Atom) -> str:

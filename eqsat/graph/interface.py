@@ -89,16 +89,6 @@ def _with_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
     return graph.format.completed(replace(graph, inputs=inputs))
 
 
-def with_distinct_dims(graph: Graph) -> Graph:
-    """No two dynamic dimensions of the inputs are taken to be equal, whatever their names."""
-
-    def distinct(name: str, type: TensorType) -> TensorType:
-        sizes = (dims.size(f"?{name}.{i}") if isinstance(dim, Sym) else dim for i, dim in enumerate(type.shape or ()))
-        return type._replace(shape=type.shape and tuple(sizes))
-
-    return replace(graph, inputs={name: distinct(name, type) for name, type in graph.inputs.items()})
-
-
 def with_outputs(graph: Graph, outputs: Sequence[str]) -> Graph:
     check_names(outputs, value_names(graph), "value")
     return replace(graph, outputs=tuple(dict.fromkeys(outputs))).pruned()

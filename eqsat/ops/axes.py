@@ -48,6 +48,8 @@ class Axes:
     # Of the first operand's facts and the attributes: the axes that runtimes refuse to be empty.
     # They may let it pass while another axis is empty too.
     filled: Callable[..., Collection[int]] | None = None
+    # Of the same: whether what runtimes give among NaNs and infinities depends on the layout.
+    erratic: Callable[..., bool] | None = None
 
     def numbers_axes(self, names: Collection[str]) -> bool:
         """Whether the attributes say on which axes it works, so that it can work on others."""
@@ -79,6 +81,10 @@ def mixing(rank: int, axes: Collection[int], keep: bool = True, operands: int = 
     """For an operator that mixes these axes, or reduces them away, and carries the others."""
     own = tuple(f"A{axis}" if axis in axes else f"a{axis}" for axis in range(rank))
     return Labels((own,) * operands, tuple(label for label in own if keep or label.islower()))
+
+
+def always(*_: Any) -> bool:
+    return True
 
 
 def beyond_batch(x: Facts, *attrs: Any) -> range:

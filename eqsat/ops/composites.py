@@ -110,7 +110,7 @@ def _attention(operands: list[Term], scale: float, heads: tuple[int, int] | None
     if query_heads != key_heads:
         shared = const(np.repeat(np.arange(key_heads), query_heads // key_heads))
         k, v = Gather(k, shared, 1), Gather(v, shared, 1)
-    scores = q @ Transpose(k, (0, 1, 3, 2)) * scale
+    scores = (q * scale) @ Transpose(k, (0, 1, 3, 2))  # in front, where it keeps float16 scores in range
     mixed = Softmax(scores + mask[0] if mask else scores, 3) @ v
     if not heads:
         return mixed
@@ -143,7 +143,7 @@ TransposedMatMul = _composite(
     (),
     lambda a, b: of_type(_transposed_product(ref(0, a), ref(1, b)).facts.type),
     _transposed_product,
-    traits=Trait.FUSED,
+    traits=Trait.FUSED | Trait.CONTRACTS,
     flops=lambda a, b: a[-1] / DENSE,
 )
 # As Gemm, with a factor on the product.
@@ -153,6 +153,7 @@ ScaledGemm = _composite(
     ("flip_a", "flip_b", "alpha"),
     lambda operands, flip_a, flip_b, alpha: Gemm.type(operands, flip_a, flip_b),
     _scaled_gemm,
+    traits=Trait.CONTRACTS,
     flops=lambda shapes, flip_a, flip_b, alpha: shapes[0][not flip_a] / DENSE * 1.05,
 )
 # Both normalize over the last `count` axes.
@@ -189,6 +190,8 @@ BatchNorm = _composite(
     axes=Axes("nc...,c,c,c,c->nc...", affine=(0,), filled=beyond_batch),
 )
 # Query, key, value and optionally a mask to add. With `heads` (the query's, the key's) all have their heads packed.
-Attention = _composite("Attention", None, ("scale", "heads"), _attention_type, _attention, flops=_attention_flops)
+Attention = _composite(
+    "Attention", None, ("scale", "heads"), _attention_type, _attention, traits=Trait.CONTRACTS, flops=_attention_flops
+)
 # Turns the two halves of each head by the angles in `cos` and `sin`. With `heads` above 0, they are packed.
 Rotary = _composite("Rotary", 3, ("heads",), lambda x, *rest: Facts(x.dtype, x.dims), _rotary, flops=lambda *_: 3)

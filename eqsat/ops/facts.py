@@ -59,6 +59,7 @@ class Trait(Flag):
     PARTIAL = auto()  # reads no more of its first operand than it writes
     FUSED = auto()  # runtimes make one kernel of its expansion
     MULTIPLIES = auto()  # its result can underflow to zero although no operand is zero
+    CONTRACTS = auto()  # each element is a sum of products
     NORMALIZES = auto()  # its result is of moderate size or NaN, however large its first operand is
 
 

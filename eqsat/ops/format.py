@@ -38,6 +38,7 @@ class Format(ABC):
 
     name: str
     identity: str | None = None  # the operator that gives a value a second name, if outputs must keep theirs
+    holds_to_dim_names = True  # whether input dimensions of one name are sure to be equal
     is_differentiated = False  # whether the user may take gradients of the result
 
     @abstractmethod
@@ -85,6 +86,13 @@ class Format(ABC):
     def is_random(self, node: Node) -> bool:
         """Whether a node with no meaning draws random numbers."""
         return bool(node.attrs.get("random"))
+
+    def jumps(self, node: Node) -> bool | None:
+        """Of a node with no meaning: True for thresholds, as in a decision tree, and None where it is not known.
+
+        With False, it is continuous in its floats, and passes their NaNs on.
+        """
+        return None
 
     def completed(self, graph: Graph) -> Graph:
         """With the types of those inputs that follow from the others'."""

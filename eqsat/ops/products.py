@@ -189,6 +189,7 @@ def _with_bias(plain: Op) -> Op:
         plain.attrs,
         type,
         lambda x, w, bias, *attrs: plain.run([x, w], attrs) + bias.reshape(-1, *(1,) * (x.ndim - 2)),
+        Trait.CONTRACTS,
         flops=lambda x, w, bias, *attrs: plain.flops(x, w, *attrs) if plain.flops else 1,
         expansion=lambda x, w, bias, *attrs: plain(x, w, *attrs) + per_channel(bias, x.rank),
     )
@@ -222,7 +223,7 @@ MatMul = Op(
     (),
     _matmul_type,
     np.matmul,
-    Trait.MULTIPLIES,
+    Trait.MULTIPLIES | Trait.CONTRACTS,
     flops=lambda a, b: a[-1] / DENSE,
     axes=Axes("...mk,...kn->...mn", linear=(0, 1)),
 )
@@ -242,6 +243,7 @@ Gemm = Op(
     ("flip_a", "flip_b"),
     _gemm_type,
     _gemm,
+    Trait.CONTRACTS,
     flops=lambda shapes, flip_a, flip_b: shapes[0][not flip_a] / DENSE * (1.05 if flip_a or flip_b else 1),
     expansion=_gemm_expansion,
 )
@@ -251,6 +253,7 @@ Conv = Op(
     ("sliding", "groups"),
     _conv_type,
     _conv,
+    Trait.CONTRACTS,
     flops=lambda x, w, *_: math.prod(w[1:]) / DENSE,
     axes=Axes(_conv_axes, linear=(0, 1), filled=beyond_batch),
 )
@@ -260,6 +263,7 @@ ConvTranspose = Op(
     ("sliding", "groups", "output_padding"),
     _deconv_type,
     _deconv,
+    Trait.CONTRACTS,
     flops=lambda x, w, sliding, groups, _: w[0] / groups * math.prod(w[2:]) / math.prod(sliding.strides) / DENSE,
     axes=Axes(_deconv_axes, linear=(0, 1), filled=beyond_batch),
 )

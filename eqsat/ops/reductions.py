@@ -10,7 +10,7 @@ from eqsat.graph import dims
 from eqsat.graph.constants import Constant
 from eqsat.graph.dims import Shape
 from eqsat.graph.types import BOOL, FLOATS, Array, Mismatch
-from eqsat.ops.axes import Axes, Labels, beyond_batch, mixing
+from eqsat.ops.axes import Axes, Labels, always, beyond_batch, mixing
 from eqsat.ops.bounds import ANYTHING, INF, Bounds, widest
 from eqsat.ops.elementwise import SLACK, TRANSCENDENTAL
 from eqsat.ops.facts import Facts
@@ -91,7 +91,7 @@ def _extreme(name: str, function: Callable[..., Any], end: int) -> Op:
         lambda x, axes, keep: function(x, axes, keepdims=keep, initial=widest(x.dtype)[end]),
         bounds=_extreme_bounds,
         finite=_never_empty,
-        axes=Axes(reducing, filled=lambda x, axes, keep: axes if x.dtype == BOOL else ()),
+        axes=Axes(reducing, filled=lambda x, axes, keep: axes if x.dtype == BOOL else (), erratic=always),
         folds=_has_no_nan,
     )
 
@@ -121,14 +121,17 @@ ReduceSum = _reduction(
     folds=_stays_exact(np.sum),
 )
 ReduceProd = _reduction(
-    "ReduceProd", lambda x, axes, keep: x.prod(axes, x.dtype, keepdims=keep), folds=_stays_exact(np.prod)
+    "ReduceProd",
+    lambda x, axes, keep: x.prod(axes, x.dtype, keepdims=keep),
+    folds=_stays_exact(np.prod),
+    axes=Axes(reducing, erratic=always),
 )
 ReduceMean = _reduction(
     "ReduceMean",
     _mean,
     bounds=_sum_bounds,
     finite=_never_empty,
-    axes=Axes(reducing, linear=(0,), averages=lambda *_: True),
+    axes=Axes(reducing, linear=(0,), averages=always),
 )
 ReduceMax, ReduceMin = _extreme("ReduceMax", np.max, 0), _extreme("ReduceMin", np.min, 1)
 REDUCTIONS = [ReduceSum, ReduceProd, ReduceMean, ReduceMax, ReduceMin]

@@ -9,7 +9,7 @@ import numpy as np
 from eqsat.graph.constants import Constant
 from eqsat.graph.dims import Dim
 from eqsat.graph.types import Array, Mismatch
-from eqsat.ops.axes import per_axis
+from eqsat.ops.axes import always, per_axis
 from eqsat.ops.bounds import ANYTHING
 from eqsat.ops.facts import Facts
 from eqsat.ops.op import Op
@@ -77,6 +77,11 @@ def _runtimes_agree(x: Constant, lengths: Lengths, method: Interpolation) -> boo
     return method.mode != "nearest" and x.size > 0 and is_finite
 
 
+def _reads_other_rows(x: Facts, lengths: Lengths, method: Interpolation) -> bool:
+    """ONNX Runtime interpolates along two axes or three. Along one that stays, it multiplies a neighbour by zero."""
+    return method.mode != "nearest" and sum(length is not None for length in lengths) != 2 + len(lengths) % 2
+
+
 def _resize_flops(x: tuple[int, ...], lengths: Lengths, method: Interpolation) -> float:
     """ONNX Runtime has its fast kernels for the last two axes."""
     count = sum(length is not None for length in lengths)
@@ -91,7 +96,7 @@ Resize = Op(
     _resize,
     bounds=lambda x, lengths, method: x.bounds if method.mode == "nearest" else ANYTHING,
     flops=_resize_flops,
-    axes=per_axis("lengths", None, linear=(0,), averages=lambda *_: True),
+    axes=per_axis("lengths", None, linear=(0,), averages=always, erratic=_reads_other_rows),
     folds=_runtimes_agree,
     doc="x: Each axis brought to its item of `lengths`, unless that is None, by an `Interpolation`.",
 )

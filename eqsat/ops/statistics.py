@@ -8,7 +8,7 @@ import numpy as np
 
 from eqsat.graph import Array, Constant, Mismatch, dims
 from eqsat.graph.types import FLOAT32, FLOAT64, HALVES, INT64, same_size
-from eqsat.ops.axes import Axes, beyond_batch, capitals, mixing
+from eqsat.ops.axes import Axes, always, beyond_batch, capitals, mixing
 from eqsat.ops.bounds import INF, Bounds
 from eqsat.ops.elementwise import TRANSCENDENTAL, common_dtype
 from eqsat.ops.facts import Facts, Trait
@@ -56,7 +56,7 @@ ReduceLogSumExp = Op(
     _log_sum_exp,
     finite=lambda x, axes, keep: dims.all_positive(x.dims[axis] for axis in axes),
     flops=lambda x, axes, keep: TRANSCENDENTAL * math.prod(x[axis] for axis in axes),
-    axes=Axes(reducing),
+    axes=Axes(reducing, erratic=always),
     folds=_is_finite,
 )
 NORMS = [ReduceL1, ReduceL2, ReduceSumSquare, ReduceLogSum, ReduceLogSumExp]

@@ -109,13 +109,24 @@ def _zero_causes(term: Term) -> tuple[set[Dim], set[Dim]]:
     return {cause for fails, cause in causes if fails}, {cause for fails, cause in causes if not fails}
 
 
+def is_steady(term: Term) -> bool:
+    """Whether a runtime gives the same for it in any layout."""
+    erratic, x = axes_of(term.op).erratic, term.args[0]
+    return not erratic or x.bounds.finite or not erratic(x.facts, *term.attrs)
+
+
+def _steady(old: Term, new: Term) -> Term:
+    _need(is_steady(old) and is_steady(new), "among NaNs, the operator's result depends on the layout")
+    return new
+
+
 def _in_place_of(old: Term, new: Term) -> Term:
     """`new`, which applies the operator of `old` to other operands, if it accepts every empty input that `old` does."""
     if _filled_axes(new):
         (failed, excused), (fails, excuses) = _zero_causes(old), _zero_causes(new)
         is_safe = not fails or (fails <= failed and excused <= excuses)
         _need(is_safe, "the operator would fail on an axis that may be empty")
-    return new
+    return _steady(old, new)
 
 
 def _laid_out(operands: Operands, moved: Operands, labels: Labels) -> list[Term]:
@@ -312,7 +323,8 @@ def selected_first(head: Head, operands: Operands, cuts: Mapping[int, Cut]) -> T
         selected.append(
             select(operand, {axis: cut for axis, (cut, size) in found.items() if operand.shape[axis] == size})
         )
-    return select(head(*selected), {axis: cut for axis, cut in cuts.items() if labels.result[axis] not in inner})
+    new = _steady(old, head(*selected))
+    return select(new, {axis: cut for axis, cut in cuts.items() if labels.result[axis] not in inner})
 
 
 def _leaves_some(cut: Cut, size: Dim) -> bool:
@@ -434,7 +446,7 @@ def joined_first(head: Head, parts: Operands, rest: Operands, axis: int) -> Term
     _need(
         len(places) == 1 and len({replaced(part.shape, place, 1) for part in parts}) == 1, "the parts differ in shape"
     )
-    return head(Concat(parts, place), *rest)
+    return _steady(head(parts[0], *rest), head(Concat(parts, place), *rest))
 
 
 def distributed(head: Head, operands: Operands, position: int) -> Term:

@@ -37,7 +37,7 @@ class Tag(Flag):
     """How far a rule may change floating-point results. One that acts on integers is exact there."""
 
     EXACT = 0
-    FINITE = auto()  # holds if the caller's inputs are finite and nothing overflows
+    FINITE = auto()  # holds for finite values; it may turn a NaN into a number, and never the reverse
     ROUNDING = auto()  # holds over the reals
 
 
@@ -88,6 +88,7 @@ class Rule:
     on_demand: bool = False  # it pays only where a part of the inner values is all that is needed
     keeps_gradients: bool | Function = True  # whether both sides have one gradient, at a kink too; or where they do
     spills: Function | None = None  # gives the values of which the result works on items that the pattern leaves out
+    rounded: Function | None = None  # gives the values that it rounds ahead of a sum in which they may cancel
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.equation}"
@@ -132,6 +133,9 @@ class Rule:
 
     def bounded_values(self, bindings: Bindings) -> list[Term]:
         return _terms(self.bounded(bindings)) if self.bounded else []
+
+    def rounded_values(self, bindings: Bindings) -> list[Term]:
+        return _terms(self.rounded(bindings)) if self.rounded else []
 
     def equalities(self, bindings: Bindings) -> list[Equality]:
         """What the result says of a match that the guards have let through, with its constant parts folded."""
@@ -244,6 +248,7 @@ def rule(
     needs: Op | None = None,
     says: str | None = None,
     bounded: Sequence[Term] | Callable[..., Sequence[Term]] = (),
+    rounded: Sequence[Term] | Callable[..., Sequence[Term]] = (),
     on_demand: bool = False,
     keeps_gradients: bool | Callable[..., Any] = True,
     spills: Sequence[Term] | Callable[..., Sequence[Term]] = (),
@@ -263,6 +268,7 @@ def rule(
         "`shared` takes a list of variables": _are_variables(shared),
         "`bounded` takes a list of variables, or a function": callable(bounded) or _are_variables(bounded),
         "`spills` takes a list of variables, or a function": callable(spills) or _are_variables(spills),
+        "`rounded` takes a list of variables, or a function": callable(rounded) or _are_variables(rounded),
     }
     for requirement in (text for text, holds in requirements.items() if not holds):
         raise RuleError(f"rule '{name}': {requirement}")
@@ -279,10 +285,11 @@ def rule(
         needs,
         family or _family_of(sys._getframe(1).f_globals.get("__name__", "__main__")),
         says,
-        Function.of(bounded) if callable(bounded) else _listing(bounded),
+        _listing(bounded),
         on_demand,
         Function.of(keeps_gradients) if callable(keeps_gradients) else bool(keeps_gradients),
-        Function.of(spills) if callable(spills) else _listing(spills),
+        _listing(spills),
+        _listing(rounded),
     )
     for flaw in (flaw for each in patterns for flaw in flaws(each, result, _wanted(made))):
         raise RuleError(f"rule '{name}': {flaw}")
@@ -298,9 +305,11 @@ def _names(variables: Sequence[Term | AnyOf]) -> tuple[str, ...]:
     return tuple(v.name if isinstance(v, AnyOf) else v.attrs[0] for v in variables)
 
 
-def _listing(variables: Sequence[Term]) -> Function | None:
+def _listing(variables: Sequence[Term] | Callable[..., Sequence[Term]]) -> Function | None:
     """The function that returns the values of these variables."""
-    return Function(lambda *values: values, _names(variables), "bounded") if variables else None
+    if callable(variables):
+        return Function.of(variables)
+    return Function(lambda *values: values, _names(variables), "values") if variables else None
 
 
 def _joined(*listings: Function) -> Function:
@@ -312,7 +321,8 @@ def _joined(*listings: Function) -> Function:
 def _wanted(rule: Rule) -> list[str]:
     """The variables that every pattern must bind."""
     used = names_in(rule.result) if isinstance(rule.result, Term) else rule.result.parameters
-    functions = (f for f in (*rule.guards, rule.bounded, rule.keeps_gradients, rule.spills) if isinstance(f, Function))
+    given = (*rule.guards, rule.bounded, rule.keeps_gradients, rule.spills, rule.rounded)
+    functions = (function for function in given if isinstance(function, Function))
     names = [*used, *rule.shared, *(name for function in functions for name in function.parameters)]
     return [name for name in names if name not in IMPLICIT]
 

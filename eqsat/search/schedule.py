@@ -12,8 +12,9 @@ from dataclasses import dataclass, field, replace
 
 from eqsat.cost import CostModel, Sizes
 from eqsat.egraph.demand import partly_used
-from eqsat.egraph.lower import Lowered, feeding_steps
+from eqsat.egraph.lower import Lowered
 from eqsat.egraph.saturate import NODE_LIMIT, ROUND_LIMIT, SATURATED, TIME_LIMIT, Budget, Round, Setting, saturate
+from eqsat.egraph.uses import uses_in
 from eqsat.extract import EXTRACTORS, Extractor, greedy
 from eqsat.ops import Term
 from eqsat.ops.folding import Unfaithful
@@ -196,10 +197,11 @@ class _Run:
             if not self.best.is_input:
                 egraph.focus(nodes)
                 egraph.renew_dim_sources(nodes)
-                egraph.feeds_step = feeding_steps(egraph, nodes)
+                egraph.uses = uses_in(egraph, nodes, selector.lowered.roots)
             if self.sees_all(step):
                 egraph.focus([*nodes, *self.simplified])
-                egraph.feeds_step |= feeding_steps(egraph, self.simplified)
+                for leader, use in uses_in(egraph, self.simplified, selector.lowered.roots).items():
+                    egraph.uses[leader] = egraph.uses_of(leader) | use
             egraph.partly_used = None
             if not step.thorough and any(rule.on_demand for rule in self.rules_of(step)):
                 egraph.partly_used = partly_used(egraph, nodes, selector.lowered.roots, selector.sizes.of)

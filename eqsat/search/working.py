@@ -203,8 +203,8 @@ class WorkingGraph:
         replaced = [self.candidates[leader] for leader in move.added if leader in self.candidates]
         for candidate in move.added.values():
             self._place(candidate)
-        if any(self.find(old) in self.egraph.feeds_step for old in move.pairs):
-            self.egraph.feeds_step.update(move.added)
+        for old in move.pairs:
+            self.egraph.inherit_uses(old, move.added)
         for old, new in move.pairs.items():
             self.touched += self.users(old)
             replaced += self.join(old, new, cause)

@@ -234,6 +234,28 @@ class Builder:
 
         return {name_of(x): fed(x, bounds) for x, bounds in self.inputs.items()}
 
+    def with_gaps(self, feeds, gap):
+        """With NaN for a missing value, or -inf as in a mask, in some places of each float input that admits it."""
+
+        def holed(array, bounds):
+            if array.dtype.kind != "f" or not (bounds.nan if gap != gap else bounds.has(gap)):
+                return array
+            share = self.pick(0, 0.1, 0.1, 0.5)
+            places = np.reshape([self.chance(share) for _ in range(array.size)], array.shape)
+            return np.where(places, gap, array).astype(array.dtype)
+
+        return {name_of(x): holed(feeds[name_of(x)], bounds) for x, bounds in self.inputs.items()}
+
+    def with_offset(self, feeds):
+        """As time stamps or coordinates are: a large common part, which leaves half of the digits to the rest."""
+
+        def shifted(array, bounds):
+            if array.dtype.kind != "f" or bounds.high < np.inf:
+                return array
+            return np.asarray(array + array.dtype.type(1.37 * np.finfo(array.dtype).eps ** -0.5))
+
+        return {name_of(x): shifted(feeds[name_of(x)], bounds) for x, bounds in self.inputs.items()}
+
 
 def _attribute(value):
     """As the reader gives it."""

@@ -58,6 +58,7 @@ def drawn(seed):
     sizes = [(2, 3), (1, 1), rng.choice([(0, 3), (2, 0)]), rng.choice([(3, 3), (1, 4), (5, 1), (4, 2), (0, 0), (0, 1)])]
     kinds = [FRACTIONS, WHOLE, FRACTIONS, SPECIAL if options["exact"] else WHOLE]
     feeds = [builder.feeds({"m": m, "n": n}, kind) for (m, n), kind in zip(sizes, kinds)]
+    feeds += [builder.with_gaps(feeds[0], np.nan), builder.with_gaps(feeds[0], -np.inf), builder.with_offset(feeds[0])]
     model = builder.finished()
     return with_outputs(model, [output.name for output in model.graph.output]), feeds, options
 

@@ -18,6 +18,7 @@ from eqsat.rewrites import LIBRARY
 from onnx import helper
 
 from eqsat import ops
+from eqsat.egraph.origins import keeps_finite, may_be_huge
 from eqsat.egraph.state import EGraphState
 from eqsat.graph import Mismatch, dims
 from eqsat.ops.interpreter import parts_of
@@ -56,9 +57,9 @@ def tame_inputs(rule, bindings):
     egraph, bounded = EGraphState(), [in_full(term) for term in rule.bounded_values(bindings)]
     roots = [*map(in_full, bindings["root"] if rule.shared else [bindings["root"]])]
     finite = roots if FINITE in rule.tags else []
-    if any(egraph.may_be_huge(egraph.add(term)) for term in bounded):
+    if any(may_be_huge(egraph, egraph.add(term)) for term in bounded):
         return None
-    if not all(egraph.is_finite(egraph.add(arg)) for root in finite for arg in root.args):
+    if not all(keeps_finite(egraph, egraph.add(arg)) for root in finite for arg in root.args):
         return None
     return {part.attrs[0] for part in parts_of(*bounded, *finite) if part.op is ops.Input}
 

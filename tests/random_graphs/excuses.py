@@ -12,6 +12,7 @@ NOISE_RUNS = 10
 STAND_INS = (0, 1, -1, 0.4, 3e4, -3e4)  # for an element that may have become any number
 # Inside these, values of order one may cancel, where the noise does not reach. The last bit of such a value is allowed.
 CANCELLING = ("Gelu", "Elu", "Selu", "Celu", "LogSoftmax", "If", "Loop", "Scan")
+COPYING = ("Identity", "Reshape", "Transpose", "Slice", "Gather", "Expand", "Squeeze", "Unsqueeze", "Flatten", "Split")
 
 
 def unexcused(model, feeds, values, got, wrong, exact, opsets):
@@ -53,8 +54,7 @@ def _loose(model, arrays, exact, opsets):
     for node in model.graph.node:
         for name in node.output:
             if (value := arrays[name]).dtype.kind == "f":
-                # Without `exact`, a NaN may become a number.
-                mask = np.isnan(value) & (not exact)
+                mask = np.zeros(value.shape, bool)
                 # At opset 18 alone, ONNX Runtime spells out a float16 Softplus, which then overflows.
                 is_softplus = any(inner.op_type == "Softplus" for inner in nested([node]))
                 if is_softplus and value.dtype == np.float16 and opsets[0] == 18 < opsets[1]:
@@ -138,7 +138,15 @@ def _noisy(model, feeds, arrays):
 
     cancelled = {n.output[0]: _cancelled(n, arrays) for n in graph.node if n.op_type == "InstanceNormalization"}
     changes = {name: ("Add" if name in cancelled else "Mul", [name, f"{name}*"]) for name in (*floats, *cancelled)}
-    return _runs(model, feeds, changes, (draw() for _ in range(NOISE_RUNS)))
+    return _runs(model, feeds, changes, (draw() for _ in range(NOISE_RUNS)), _raw(graph))
+
+
+def _raw(graph):
+    """The inputs, and the values that only copy their elements."""
+    raw = {value.name for value in graph.input}
+    for node in graph.node:
+        raw.update(node.output if node.op_type in COPYING and node.input[0] in raw else ())
+    return raw
 
 
 def _cancelled(node, arrays):
@@ -156,8 +164,11 @@ def _counts(model, arrays):
     return small | {name for node in nested(model.graph.node) if node.op_type == "Resize" for name in node.input[1:]}
 
 
-def _runs(model, feeds, changes, further_feeds):
-    """The output, with each value in `changes` passed through one more node, for each set of that node's feeds."""
+def _runs(model, feeds, changes, further_feeds, raw=()):
+    """The output, with each value in `changes` passed through one more node, for each set of that node's feeds.
+
+    A sum or a difference reads a `raw` value unchanged: where it cancels, the original has made no error.
+    """
     graph, nodes, run = copied(model).graph, [], None
 
     def change(names):
@@ -166,7 +177,8 @@ def _runs(model, feeds, changes, further_feeds):
     change(value.name for value in (*graph.input, *graph.initializer))
     for node in graph.node:
         for inner in nested([node]):
-            inner.input[:] = [f"{name}~" if name in changes else name for name in inner.input]
+            kept = raw if inner.op_type in ("Add", "Sub", *COPYING) else ()
+            inner.input[:] = [f"{name}~" if name in changes and name not in kept else name for name in inner.input]
         nodes.append(node)
         change(node.output)
     graph.output[0].name += "~" * (graph.output[0].name in changes)

@@ -145,4 +145,5 @@ def _unequal(wanted, got, exact):
         return wanted != got
     with np.errstate(all="ignore"):
         close = np.isclose(got, wanted, 8 * np.finfo(wanted.dtype).eps, np.finfo(wanted.dtype).smallest_normal, True)
-    return ~close if exact else ~close & ~(np.isinf(wanted) & np.isfinite(got))  # an overflow may go away
+    # By default a NaN may become anything, and an overflow may go away. A number stays that number.
+    return ~close if exact else ~close & ~np.isnan(wanted) & ~(np.isinf(wanted) & np.isfinite(got))

@@ -27,6 +27,7 @@ DEFAULT_OPSET = 18
 class Onnx(Format):
     name = "ONNX"
     identity = "Identity"
+    holds_to_dim_names = False
 
     def __init__(self, shell: ModelProto, records: dict[Constant, TensorProto] | None = None) -> None:
         self.shell = shell  # the model without its graph
@@ -72,6 +73,9 @@ class Onnx(Format):
 
     def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
         return opaque.results(self, node, operands)
+
+    def jumps(self, node: Node) -> bool | None:
+        return opaque.JUMPS.get(node.op)
 
     def input_facts(self, graph: Graph) -> Mapping[str, Facts]:
         return sequences.declared_inputs(graph)

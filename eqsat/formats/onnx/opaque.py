@@ -27,6 +27,11 @@ RANDOM = {
     "RandomUniform",
     "RandomUniformLike",
 }
+# The thresholds of these are often values that occur in the data.
+_CUTTING = "Binarizer Imputer LabelEncoder OneHotEncoder TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor"
+_CONTINUOUS = """Acos Acosh Asin Asinh Atanh Celu Col2Im Compress Cosh DFT Einsum GatherND GroupNormalization LRN LpPool
+    MeanVarianceNormalization ReverseSequence STFT Sinh Trilu"""
+JUMPS = {f"ai.onnx.ml::{op}": True for op in _CUTTING.split()} | dict.fromkeys(_CONTINUOUS.split(), False)
 
 
 def signature(node: Node, opset: int) -> Hashable | None:

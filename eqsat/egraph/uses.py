@@ -1,0 +1,81 @@
+"""What the graph goes on to do with each float value: floor it, test it for NaN, or take it for a score."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from eqsat.egraph.origins import Noise, noise
+from eqsat.egraph.state import EGraphState, Use
+from eqsat.ops import (
+    Add,
+    Attention,
+    Cast,
+    Exp,
+    GlobalMaxPool,
+    IsNaN,
+    LogSoftmax,
+    MaxPool,
+    Op,
+    Opaque,
+    Pow,
+    ReduceMax,
+    ReduceMin,
+    Softmax,
+    Trait,
+)
+from eqsat.ops.declared import Declared
+from eqsat.ops.elementwise import STEPS
+from eqsat.ops.statistics import ReduceLogSumExp
+
+SKIP_NANS = frozenset({MaxPool, GlobalMaxPool, ReduceMax, ReduceMin})
+TAKE_SCORES = frozenset({Softmax, LogSoftmax, Exp, ReduceLogSumExp, ReduceMax})
+UNKNOWN_USE = Use.MAY_JUMP | Use.TESTED
+
+
+def uses_in(egraph: EGraphState, nodes: Sequence[int], outputs: Iterable[int]) -> dict[int, Use]:
+    """The uses of each class by the graph of these nodes, which stand in execution order."""
+    asked: dict[int, Use] = defaultdict(lambda: Use.NONE)
+    if not egraph.inputs_are_callers:  # the graph around a body may do anything with its outputs
+        asked.update(dict.fromkeys(map(egraph.find, outputs), UNKNOWN_USE))
+    uses: dict[int, Use] = {}
+    for node in reversed(nodes):
+        (op, _, operands), leader = egraph.nodes[node], egraph.find(node)
+        use = _kept(egraph, node, op, asked[leader]) if leader in asked else Use.NONE
+        if own := use | Use.TESTED if op is IsNaN else use:
+            uses[leader] = uses.get(leader, own) | own
+        passed = (use if _is_pointwise(op) else use & ~(Use.SCORE | Use.MASK)) | _use_by(egraph, node)
+        if op is Add and Use.SCORE in use and not any(egraph.facts(operand).value for operand in operands):
+            passed |= Use.MASK
+        for place, operand in enumerate(operands):
+            its = passed | Use.MASK if op is Attention and place == 3 else passed
+            if its and ((facts := egraph.facts(operand)).dtype.kind not in "biu" or facts.parts):
+                asked[egraph.find(operand)] |= its
+    return uses
+
+
+def _is_pointwise(op: Op) -> bool:
+    return bool(op.traits & (Trait.ELEMENTWISE | Trait.MOVES | Trait.VIEW))
+
+
+def _kept(egraph: EGraphState, node: int, op: Op, use: Use) -> Use:
+    """Only a value that can lie exactly on a step needs its last bits. A learned one does so by chance alone."""
+    if Use.JUMPS in use and not _is_pointwise(op):
+        use = use & ~Use.JUMPS | Use.MAY_JUMP
+    return use & ~Use.MAY_JUMP if Use.MAY_JUMP in use and noise(egraph, node) is Noise.LEARNED else use
+
+
+def _use_by(egraph: EGraphState, node: int) -> Use:
+    """What a node itself does with its float operands."""
+    (op, _, operands), facts = egraph.nodes[node], egraph.facts(node)
+    is_whole = facts.dtype.kind in "biu" and not facts.parts
+    if op in STEPS or (op is Cast and is_whole) or egraph.jumps.get(node):
+        return Use.JUMPS | Use.TESTED
+    if op is IsNaN:
+        return Use.TESTED
+    if (
+        (op is Opaque and node not in egraph.jumps)
+        or isinstance(op, Declared)
+        or (is_whole and Trait.VIEW not in op.traits)
+    ):
+        return UNKNOWN_USE
+    hides_nans = op in SKIP_NANS or (op is Pow and not egraph.facts(operands[1]).bounds.only)
+    return (Use.TESTED if hides_nans else Use.NONE) | (Use.SCORE if op in TAKE_SCORES else Use.NONE)
