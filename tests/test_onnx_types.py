@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 import pytest
 from support import normal
 from test_standard import cases, in_onnxruntime, plain, with_constant_inputs
@@ -154,6 +155,11 @@ KNOWN = {
         "y = com.microsoft.MatMulNBits<K=32, N=6, bits=4, block_size=32>(x, packed, scales)",
         "N, T, 6",
     ),
+    "MatMulBnb4 without transposition": (
+        TOKENS,
+        "y = com.microsoft.MatMulBnb4<K=6, N=32, block_size=32, quant_type=1, transB=0>(x, packed, scales)",
+        "N, T, 6",
+    ),
     "BiasGelu": (TOKENS, "y = com.microsoft.BiasGelu(x, vector)", "N, T, 32"),
     "SkipLayerNormalization": (TOKENS, "y = com.microsoft.SkipLayerNormalization(x, x, vector)", "N, T, 32"),
     "SimplifiedLayerNormalization": (TOKENS, "y = SimplifiedLayerNormalization(x, vector)", "N, T, 32"),
@@ -209,3 +215,11 @@ def test_symbolic_shape_is_that_of_the_runtime(name):
 def test_shape_that_onnx_infers_wrongly_is_not_folded(text, feeds, wanted):
     result = eqsat.optimize(parsed(text, 18), verify=False).model
     assert in_onnxruntime(result, feeds)[0].tolist() == wanted
+
+
+def test_an_item_of_a_sequence_that_is_split_by_one_without_keepdims():
+    """The standard ignores keepdims beside a split, and ONNX Runtime does not."""
+    text = """(float[3,4,5] x, int64 k) => (int64 y) <int64 one = {1}> {
+        rows = SplitToSequence<keepdims = 0>(x, one) row = SequenceAt(rows, k) s = Shape(row) y = Gather(s, one) }"""
+    result = eqsat.optimize(parsed(text, 17), verify=False).model.SerializeToString()
+    assert onnxruntime.InferenceSession(result).run(None, {"x": normal(3, 4, 5), "k": np.array(1)}) == [5]

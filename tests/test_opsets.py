@@ -141,3 +141,18 @@ def test_a_model_from_before_opset_7_is_carried(opset):
     before = model(f"(float[2,3,3] x) => (float[2,3,3] y) {{ {body} }}", 4, c=c)
     (y,) = outputs(eqsat.optimize(before, opset=opset, verify=False).model, x=x)
     np.testing.assert_allclose(y, np.maximum(x * np.sqrt(c)[:, None] + c[:, None], 0), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("node", "opsets"),
+    [
+        ("Clip<min = 0.0>(x)", (9, 18)),
+        ("Clip(x, zero)", (11, 13)),
+        ("Clip(x, zero)", (11, 11)),
+        ("Softplus(x)", (13, 18)),
+    ],
+)
+def test_large_float16_numbers_come_out_as_before(node, opsets):
+    original = model(f"(float16[3] x) => (float16[3] y) {{ y = {node} }}", opset=opsets[0], zero=np.float16(0))
+    x, result = np.float16([np.inf, 100, -1]), eqsat.optimize(original, opset=opsets[1]).model
+    np.testing.assert_array_equal(outputs(result, x=x)[0], outputs(original, x=x)[0], strict=True)

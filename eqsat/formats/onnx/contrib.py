@@ -35,6 +35,10 @@ def _like(x: Facts, shape: Partial | None = None) -> Facts:
     return partly_known(x.dtype, x.shape if shape is None else shape)
 
 
+def _with_width(x: Facts, width: int) -> Facts:
+    return _like(x, x.shape and [*x.dims[:-1], int(width)])
+
+
 def _product(a: Shape, b: Shape) -> Shape:
     return MatMul.type(Facts(UNKNOWN, a), Facts(UNKNOWN, b)).dims
 
@@ -55,7 +59,8 @@ types("Gelu FastGelu BiasGelu QuickGelu BiasAdd BiasSoftmax GroupNorm RotaryEmbe
 types("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax")(lambda n: [_like(n[0])])
 types("SkipLayerNormalization SkipSimplifiedLayerNormalization")(lambda n: [_like(n[0]), NOTHING, NOTHING, _like(n[0])])
 types("BiasSplitGelu")(lambda n: [_like(n[0], [*n[0].dims[:-1], dims.floordiv(n[0].dims[-1], 2)])])
-types("MatMulNBits MatMulBnb4")(lambda n: [_like(n[0], n[0].shape and [*n[0].dims[:-1], int(n.attr("N"))])])
+types("MatMulNBits")(lambda n: [_with_width(n[0], n.attr("N"))])
+types("MatMulBnb4")(lambda n: [_with_width(n[0], n.attr("N" if n.attr("transB", 1) else "K"))])
 types("FusedMatMul FusedGemm")(lambda n: [_like(n[0], _flipped_product(n, 1))])
 types("DynamicQuantizeMatMul MatMulIntegerToFloat")(lambda n: [_like(n[2], _product(n[0].dims, n[1].dims))])
 types("QGemm")(lambda n: [Facts(n[8].dtype if n.has(8) else FLOAT32, _flipped_product(n, 3))])
@@ -121,4 +126,5 @@ def _grouped_attention(n: Call) -> list[Facts]:
     (batch, length, width), heads, shared = n[0].dims, n.attr("num_heads"), n.attr("kv_num_heads")
     each = dims.floordiv(width, heads if n.has(1) else heads + 2 * shared)
     cache = _like(n[3] if n.has(3) else n[0], [batch, shared, None, n[3].dims[3] if n.has(3) else each])
-    return [_like(n[0], [batch, length, each * heads]), cache, cache]
+    is_typed = n.has(3) or n.attr("k_quant_type", "NONE") == "NONE"  # a new cache may be quantized
+    return [_like(n[0], [batch, length, each * heads]), *[cache, cache] * is_typed]

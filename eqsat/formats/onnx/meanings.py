@@ -16,7 +16,7 @@ from eqsat.formats.onnx.tensors import dtype_of
 from eqsat.graph import Constant, Dim, Mismatch, Node, Shape, dims
 from eqsat.graph.constants import Literal, literal
 from eqsat.graph.limits import MAX_RANK
-from eqsat.graph.types import FLOAT32, FLOATS, INTEGERS, UNKNOWN, broadcast_shapes
+from eqsat.graph.types import FLOAT16, FLOAT32, FLOATS, INTEGERS, UNKNOWN, broadcast_shapes
 from eqsat.ops import Op, Sliding, Term, statistics
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth
 from eqsat.ops.einsum import einsum
@@ -182,6 +182,8 @@ def _cast(n: Read) -> Term | None:
 def _clip(n: Read) -> Term | None:
     if n.opset < 11 and n.node.attrs.keys() != {"min", "max"}:
         return None  # the missing bound is the largest float, which an infinity exceeds
+    if n.opset == 11 and n[0].dtype == FLOAT16 and not (n.has(1) and n.has(2)):
+        return None  # ONNX Runtime takes float32's bound there, and the standard float16's
     if n.opset < 11:
         low, high = n.attr("min"), n.attr("max")
     else:

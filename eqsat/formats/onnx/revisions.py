@@ -19,7 +19,7 @@ from eqsat.formats.onnx.nodes import schema_of
 from eqsat.formats.onnx.tensors import code_of
 from eqsat.graph import Constant, Names, Node
 from eqsat.graph.constants import literal
-from eqsat.graph.types import FLOAT32, FLOAT64, INT64, NUMBERS, UNKNOWN
+from eqsat.graph.types import FLOAT16, FLOAT32, FLOAT64, INT64, NUMBERS, UNKNOWN
 from eqsat.ops import Facts
 from eqsat.ops.analysis import Analysis
 from eqsat.ops.scope import factors
@@ -78,7 +78,15 @@ def carried(site: Site, opset: int) -> list[Node]:
             adapter(site)
         _check_types(site, old, new)
         _restate(site, old, new)
+    if site.node.op == "Softplus" and opset < site.opset == 18 and site.operand(0).dtype == FLOAT16:
+        _in_float32(site)  # at this opset alone ONNX Runtime spells it out in float16, where it overflows from 11 on
     return site.nodes()
+
+
+def _in_float32(site: Site) -> None:
+    site.inputs[0], wide = site.prepend("Cast", site.inputs[0], to=TensorProto.FLOAT), site.names.fresh("wide")
+    site.after.append(Node("Cast", (wide,), tuple(site.outputs), {"to": TensorProto.FLOAT16}))
+    site.outputs = [wide]
 
 
 @cache
@@ -222,6 +230,15 @@ def _default_limits(site: Site) -> None:
     """They were those of float32, and are now those of the operand's type."""
     if site.operand(0).dtype == FLOAT64:
         site.attrs = {"min": float(np.finfo(FLOAT32).min), "max": float(np.finfo(FLOAT32).max), **site.attrs}
+
+
+@_adapts("Clip", 12)
+def _infinite_limits(site: Site) -> None:
+    """ONNX Runtime clipped a float16 in float32, whose default limits let an infinity pass."""
+    if site.operand(0).dtype == FLOAT16:
+        given = (*site.inputs, "", "")[1:3]
+        ends = zip(given, ("min", "max"), (-np.inf, np.inf))
+        site.inputs[1:] = (name or site.constant(stem, literal(end, FLOAT16)) for name, stem, end in ends)
 
 
 @_adapts("OneHot", 11)

@@ -66,9 +66,11 @@ def _result(n: Call) -> Facts | None:
         case "SequenceConstruct" | "Optional":
             items = [n[i] for i in range(max(len(n.operands), 1))]
             return holding(functools.reduce(either, items, items[0]))
+        case "SplitToSequence" if n.has(1) and not n.attr("keepdims", 1):  # runtimes disagree on whether the axis stays
+            return holding(Facts(n[0].dtype, None))
         case "SplitToSequence":
             axis = n.axis(0) if n[0].shape is not None else 0
-            sizes = () if not n.has(1) and not n.attr("keepdims", 1) else (None,) if n.has(1) else (1,)
+            sizes = () if not n.attr("keepdims", 1) else (None,) if n.has(1) else (1,)
             return holding(partly_known(n[0].dtype, n[0].shape and (*n[0].dims[:axis], *sizes, *n[0].dims[axis + 1 :])))
         case "SequenceInsert":
             return holding(joined(_element(n[0]), _type_of(n[1])))
