@@ -215,3 +215,28 @@ def test_noise_is_turned_off_where_an_input_scales_it():
     check = verdict(noisy)
     assert check.status == "verified" and "with the noise turned off" in check.detail
     assert verdict(noisy, DROP_SCALE).status == "failed"
+
+
+@pytest.mark.parametrize("feeds", [None, {"x": normal(1, 8, 4, 4)}])
+def test_a_clip_that_no_input_drives_to_its_ends_gets_inputs_of_its_own(feeds):
+    text = """(float[1,8,4,4] x) => (float[1,8,4,4] y) <float three = {3}, float zero = {0}, float six = {6}> {
+        t = Tanh(x) c = Conv(t, w) a = Add(c, three) l = Clip(a, zero, six) m = Mul(c, l) y = Div(m, six) }"""
+    report = eqsat.optimize(model(text, w=normal(8, 8, 1, 1) / 20), feeds=feeds).report
+    assert report.verified and "Clip" not in report.operators_after
+
+
+def test_a_clip_that_is_wrongly_gone_is_not_verified_on_inputs_of_its_own():
+    text = """(float[4,8] x) => (float[4,8] y) <float low = {-3}, float high = {3}> {
+        t = Tanh(x) c = MatMul(t, w) l = Clip(c, low, high) y = Sin(l) }"""
+    x, low, high = variables("x low high")
+    unclipped = rule("unclipped", Clip(x, low, high), x)
+    check = eqsat.optimize(model(text, w=normal(8, 8) / 20), rules=[unclipped]).report.verification
+    assert check.status == "not verified" and "Clip that is gone" in check.detail
+
+
+def test_a_clip_that_has_moved_and_merged_is_verified():
+    text = """(float[1,30,4] x, float[30,4] h) => (float[30,4] y, float[1,30,4] s, float[30,4] f)
+        <float zero = {0}, float one = {1}, float eps = {1e-5}, int64[3] up = {1, 30, 4}, int64[2] down = {30, 4}> {
+        s = Sigmoid(x) f = Reshape(s, down) c = Clip(s, zero, one) a = Clip(c, eps) l = Log(a) k = Reshape(h, up)
+        n = Add(l, k) y = Reshape(n, down) }"""
+    assert eqsat.optimize(model(text)).report.verified

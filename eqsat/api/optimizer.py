@@ -12,6 +12,7 @@ from typing import Any
 
 from eqsat.api.options import Rules, extractor_named, selected_rules, usable
 from eqsat.api.result import Result, result_of
+from eqsat.api.retreat import retreating
 from eqsat.api.rounds import Rounds
 from eqsat.api.targets import for_other_tools
 from eqsat.api.verification import checked
@@ -120,20 +121,25 @@ def optimize(
         prices, sizes = _cost_model(cost, profile, target, say), Sizes(apart, typical_sizes)
         plan = Plan(chosen, prices, sizes, extractor_named(extractor), target, budget or Budget(), deadline)
         plan = replace(plan, protected=protect, limits=Limits(max_constant_bytes, max_growth), observe=observe)
-        with about(model):
+
+    def attempt(plan: Plan) -> Result:
+        rounds.clear()
+        with _no_collection(), about(model):
             outcome = optimized(apart, plan, search)
             if strategy != "greedy" and schedule in (None, DEFAULT_SCHEDULE):
                 outcome = restarted(outcome, plan, original.names())
-        outcome.graph = replace(outcome.graph, inputs=graph.inputs)
-        result = result_of(original, outcome, plan, rounds, time.monotonic() - started, strategy != "greedy")
+            outcome.graph = replace(outcome.graph, inputs=graph.inputs)
+            result = result_of(original, outcome, plan, rounds, time.monotonic() - started, strategy != "greedy")
         result.report.remarks.extend(prices.finish())
         if 0 in (*(dims or {}).values(), *(size for shape in (input_shapes or {}).values() for size in shape)):
             result.report.remarks.append("a size of 0 fixes an input as empty; leave a dynamic size out, or name it")
-    if not verify:
-        return result
-    say("verifying")
-    with about(model):
-        return checked(reference, result, given, tolerance, exact, model=model, sizes=check_sizes, strict=strict)
+        if not verify:
+            return result
+        say("verifying")
+        with about(model):
+            return checked(reference, result, given, tolerance, exact, model=model, sizes=check_sizes, strict=strict)
+
+    return retreating(lambda rules: attempt(replace(plan, rules=rules)), chosen)
 
 
 def captured(model: Any, *options: Any) -> Graph:

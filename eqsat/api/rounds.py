@@ -24,6 +24,10 @@ class Rounds:
     def count(self) -> int:
         return sum(round.number > 0 for round in self.rounds)
 
+    def clear(self) -> None:
+        self.rounds.clear()
+        self.costs.clear()
+
     def numbered(self) -> Iterator[tuple[int, int, Round]]:
         """Each round's place, and its number counted on through all bodies. Only the first round 0 is among them."""
         numbers = accumulate(int(round.number > 0) for round in self.rounds)

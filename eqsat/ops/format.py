@@ -110,6 +110,10 @@ class Format(ABC):
         """Nodes to leave as they are, although their meaning is known."""
         return ()
 
+    def finished(self, graph: Graph, original: Graph) -> Graph:
+        """A result for `original`, without new spellings that the format's runtime is known to get wrong."""
+        return graph
+
     def for_other_tools(self) -> Format:
         """The same for a result that goes on to fusers or quantizers, which need more of its spelling kept."""
         return self

@@ -17,7 +17,8 @@ def build(selector: Selector, choice: Choice, names: Names) -> tuple[Graph, dict
     builder = _Builder(selector, choice, names)
     for candidate in sorted(choice.candidates, key=lambda candidate: candidate.stores is None):
         builder.emit(candidate)
-    return builder.finish(), {name: node for node, name in builder.names.items()}
+    graph = selector.target.finished(builder.finish(), selector.lowered.graph)
+    return graph, {name: node for node, name in builder.names.items()}
 
 
 class _Builder:

@@ -9,6 +9,7 @@ from typing import Any
 from eqsat.graph import Graph
 from eqsat.ops.analysis import analyse
 from eqsat.ops.format import Feeds
+from eqsat.verify import fused
 from eqsat.verify.bodies import flattened
 from eqsat.verify.feeds import Seeded
 from eqsat.verify.inspection import Inspection
@@ -57,6 +58,9 @@ def verify(
             return Verification("not verified", f"the original gives another answer each time it runs{way}", runtime)
         rounded = pair if inspection.worst and not lacks else None
         agreement = compare_outputs(graph, original, results, limits, exact, rounded)
+        is_fusable = pair and pair.parts and runtime == fused.RUNTIME
+        if is_fusable and (failure := fused.miscompiled(graph, after, original, results, limits, source)):
+            return failure
     except Fault as fault:
         finite = fault.error if fault.error < math.inf else None
         return Verification("failed", str(fault), runtime, runs, finite, fault.tolerance, fault.feeds)
@@ -74,7 +78,7 @@ def verify(
 
 
 def _inspect(inspection: Inspection, pair: Pair, original: Reference, given: Feeds | Seeded) -> list[str]:
-    """Raises Fault, or returns what was not seen. Parts that the usual inputs did not show get unusual ones."""
+    """Raises Fault, or returns what was not seen. Parts that the usual inputs did not show get other ones."""
     try:
         inspection.run(pair, pair.parts, [*original.inputs, *original.noisy])
         if (unseen := inspection.unseen()) and isinstance(given, Seeded):
@@ -82,6 +86,8 @@ def _inspect(inspection: Inspection, pair: Pair, original: Reference, given: Fee
             inputs = given.unusual(sizes_of(pair.before, original.inputs[0]), length)
             inspection.may_overflow = True
             inspection.run(pair, [part for part in pair.parts if part.name in owners], inputs)
+        if unseen:
+            inspection.run_alone(pair, original.inputs[0])
     except Refused as error:
         return [f"the changed parts could not be run ({error})"]
     return list(dict.fromkeys(goal.lack for goal in inspection.unseen().values()))

@@ -33,7 +33,10 @@ class Coverage:
         self.pair, self.facts = pair, pair.analysis.facts
 
     def goals(self, part: Part) -> list[Goal]:
-        return [*self._numbers(part), *(goal for node in part.old for goal in self._both_sides(part, node))]
+        return [*self._numbers(part), *self.sides(part)]
+
+    def sides(self, part: Part) -> list[Goal]:
+        return [goal for node in part.old for goal in self._both_sides(part, node)]
 
     def _numbers(self, part: Part) -> Iterator[Goal]:
         """A part shows nothing while it gets or gives an empty or NaN tensor, or works on zeros alone."""

@@ -15,6 +15,7 @@ from eqsat.graph.types import FLOATS
 from eqsat.ops.format import Feeds
 from eqsat.support.errors import printable
 from eqsat.verify import bodies
+from eqsat.verify.alone import trials
 from eqsat.verify.compare import are_alike, difference, tolerances
 from eqsat.verify.coverage import Coverage, Goal
 from eqsat.verify.noise import Noise
@@ -61,6 +62,27 @@ class Inspection:
                     self._note(owner or part.name, goal, any(map(goal.is_met, usable)))
                 for body in inner[part]:
                     self._body(body, runs, owner or part.name)
+
+    def run_alone(self, pair: Pair, feeds: Feeds) -> None:
+        """Gives each part with an unseen side of a clamp inputs of its own.
+
+        They may break a relation between its sources on which a rule has rested. So a difference is no Fault, and only
+        leaves the part unseen.
+        """
+        coverage, unseen = Coverage(pair), self.unseen()
+        owners = {owner for owner, _ in unseen}
+        parts = (part for part in pair.parts if part.name in owners and not _draws(pair, part))
+        lacking = {p: goals for p in parts if (goals := [g for g in coverage.sides(p) if (p.name, g.lack) in unseen])}
+        sources = [name for part in lacking for name in pair.sources(part)]
+        if not sources or (usual := values(pair.before, sources, [feeds])[0]) is None:
+            return
+        for part, goals in lacking.items():
+            tolerance = self._tolerance(pair, part, is_cut=True)
+            for known, result, is_possible in trials(pair, part, [n for g in goals for n in g.reads], feeds, usual):
+                if difference(known[part.name], _twin(pair, part, known, result), self.exact) <= tolerance:
+                    self._met.update((part.name, goal.lack) for goal in goals if goal.is_met(known))
+                elif is_possible:
+                    break
 
     def _note(self, owner: str, goal: Goal, is_met: bool, key: str | None = None) -> None:
         self._goals[owner, key or goal.lack] = goal

@@ -111,6 +111,14 @@ class Pair:
         reads = dict.fromkeys(self.stand_ins[read] for node in new for read in node.reads if is_cut(read))
         return Part(name, twin, old, new, list(reads))
 
+    def sources(self, part: Part) -> list[str]:
+        """The original's values from which both sides of the part follow. None of them is made from another."""
+        inner = {name for node in part.old for name in node.outputs}
+        read = (*part.reads, *(name for node in part.old for name in node.inputs if name and name not in inner))
+        found = dict.fromkeys(filter(self.is_cut, read))
+        cones = {name: _cone(name, self._old, found.__contains__) for name in found}
+        return [name for name in found if not any(read in found for node in cones[name] for read in node.reads)]
+
     def outside(self, parts: Iterable[Part], names: Iterable[str]) -> list[str]:
         """Those of the original's values that can be cut, and lie between no part's float operands and its result."""
         places = {name: index for index, node in enumerate(self.before.nodes) for name in node.outputs}

@@ -38,15 +38,18 @@ def _refusals() -> Iterator[None]:
         raise Refused(brief(error)) from None
 
 
-def load(graph: Graph, source: Any = None) -> tuple[str, Runner]:
-    """The runtime's name, and a runner that raises Refused. `source` is an ONNX file or message to run instead."""
+def load(graph: Graph, source: Any = None, fused: bool = False) -> tuple[str, Runner]:
+    """The runtime's name, and a runner that raises Refused.
+
+    For ONNX alone: `source` is a file or message to run instead, and `fused` leaves the runtime's optimizer on.
+    """
     with _refusals():
-        if source is None:
+        if source is None and not fused:
             runtime, runner = graph.format.runner(graph)
         else:
-            from eqsat.formats.onnx.runtime import runner as runner_of_source
+            from eqsat.formats.onnx.runtime import runner as onnx_runner
 
-            runtime, runner = runner_of_source(graph, source)
+            runtime, runner = onnx_runner(graph, source, fused)
 
     def run(feeds: Feeds) -> list[Any]:
         with _refusals():

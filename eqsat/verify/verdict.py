@@ -23,6 +23,10 @@ class Verification:
         return f"{self.status}: {self.detail}"
 
 
+class Miscompiled(Verification):
+    """The failure of a result that is right as it is written, and that the runtime's own optimizer gets wrong."""
+
+
 @dataclass
 class Fault(Exception):
     """A value that differs from the original's by more than rounding explains."""

@@ -14,6 +14,7 @@ from eqsat.formats.onnx import control_flow, inference, kernels, meanings, opaqu
 from eqsat.formats.onnx import recurrent as recurrent  # it registers its meanings and spellings
 from eqsat.formats.onnx import resize as resize  # likewise
 from eqsat.formats.onnx.attachments import attachments
+from eqsat.formats.onnx.misfusions import unfusable
 from eqsat.formats.onnx.remarks import hindrances
 from eqsat.formats.onnx.targets import OTHER_TOOLS, RUNTIME, quantizer_warning
 from eqsat.graph import Constant, DType, Graph, Node
@@ -91,6 +92,9 @@ class Onnx(Format):
 
     def pinned(self, graph: Graph) -> Collection[Node]:
         return self.target.kept(graph)
+
+    def finished(self, graph: Graph, original: Graph) -> Graph:
+        return unfusable(graph, original, self.opset)
 
     def for_other_tools(self) -> Onnx:
         other = copy.copy(self)

@@ -55,14 +55,17 @@ def timed(graph: Graph) -> Runner:
     return lambda feeds: list(loaded.run(None, dict(feeds)))
 
 
-def runner(graph: Graph, source: Any = None) -> tuple[str, Runner]:
-    """`source` is the path or the message that the graph was read from. It is run in place of what we would write."""
+def runner(graph: Graph, source: Any = None, fused: bool = False) -> tuple[str, Runner]:
+    """`source` is the path or the message that the graph was read from. It is run in place of what we would write.
+
+    `fused` leaves ONNX Runtime's own optimizer on.
+    """
     if isinstance(source, str | os.PathLike):
         form = onnx.serialization.registry.get_format_from_file_extension(Path(source).suffix)
         source = os.path.abspath(source) if form in (None, "protobuf") else onnx.load(source)
     kernels = reference_kernels(graph)
     if has_onnxruntime() and not kernels:
-        return "onnxruntime", _Session(graph, source)
+        return "onnxruntime", _Session(graph, source, fused)
     from onnx.reference import ReferenceEvaluator
 
     evaluator = ReferenceEvaluator(graph.format.model(graph) if source is None else source, new_ops=kernels)
@@ -74,7 +77,7 @@ def runner(graph: Graph, source: Any = None) -> tuple[str, Runner]:
 class _Session:
     """A Runner in a process of its own. On made-up inputs a Loop may never end, so its runs have a time limit."""
 
-    def __init__(self, graph: Graph, source: str | onnx.ModelProto | None) -> None:
+    def __init__(self, graph: Graph, source: str | onnx.ModelProto | None, fused: bool) -> None:
         weights = sum(value.nbytes for part in graph.walk() for value in part.constants.values())
         self._seconds = PATIENCE + weights / BYTES_A_SECOND if "Loop" in graph.operators() else None
         self._process = Process.reserved()
@@ -83,10 +86,10 @@ class _Session:
         try:
             with ExitStack() as files:
                 if source is None:
-                    self._call("load", files.enter_context(_saved(graph)))
+                    self._call("load", files.enter_context(_saved(graph)), fused)
                 else:
                     model = source if isinstance(source, str) else source.SerializeToString()
-                    _check_outputs(graph, self._call("load", model))
+                    _check_outputs(graph, self._call("load", model, fused))
         except Exception:
             release()
             raise

@@ -40,10 +40,13 @@ class Server:
             self.farewell.join()  # if it is ending the process already, it does so before the reply
         sys.path[:] = path
 
-    def load(self, model: str | bytes) -> list[str]:
+    def load(self, model: str | bytes, fused: bool) -> list[str]:
         import onnxruntime as ort
 
-        self.session = load(ort, model, plain_options(ort))
+        options = plain_options(ort)
+        if fused:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+        self.session = load(ort, model, options)
         return [output.name for output in self.session.get_outputs()]
 
     def run(self, feeds: Mapping[str, Any], seconds: float | None) -> list[Any]:
