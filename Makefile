@@ -20,9 +20,9 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Proves the library's rules, and notes in docs/rules.md how far.
+# Proves the library's rules that have changed, and notes in docs/rules.md how far.
 prove: $(VENV)/.prove
-	$(BIN)/eqsat rules --prove --record eqsat/workbench/proofs/library.json
+	$(BIN)/eqsat rules --prove --jobs $(JOBS) --record eqsat/workbench/proofs/library.json
 	$(BIN)/eqsat rules --markdown > docs/rules.md
 
 # The long forms of four tests.

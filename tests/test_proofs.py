@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -12,14 +13,32 @@ from test_operators import OPERATORS, instances
 
 import eqsat
 from eqsat import LIBRARY, ops, prove
+from eqsat.api.options import rules_in
 from eqsat.graph import dims
 from eqsat.graph.types import FLOAT32, FLOATS, INTEGERS
-from eqsat.ops import Abs, Cast, Concat, Conv, Exp, Less, LessOrEqual, Relu, Sqrt, Tanh, Transpose, Where
+from eqsat.ops import (
+    Abs,
+    Cast,
+    Concat,
+    Conv,
+    Exp,
+    IsNaN,
+    Less,
+    LessOrEqual,
+    ReduceSum,
+    Relu,
+    Sqrt,
+    Tanh,
+    Transpose,
+    Where,
+)
 from eqsat.ops.bounds import Bounds, widest
 from eqsat.ops.declared import DECLARED
 from eqsat.ops.interpreter import evaluate, parts_of
 from eqsat.ops.op import OPS
-from eqsat.rules import FINITE, ROUNDING, SCALAR, any_of, filled, rule, variable, variables, zeros, zeros_like
+from eqsat.ops.statistics import ArgMax, ReduceLogSumExp
+from eqsat.rules import FINITE, ROUNDING, SCALAR, Kind, any_of, filled, rule, variable, variables, zeros, zeros_like
+from eqsat.workbench.proofs.fingerprint import fingerprint
 from eqsat.workbench.proofs.record import recorded
 from eqsat.workbench.proofs.scalars import LITERAL, SELECT, VARIABLE, claim_of, lifted, number_of, scalar
 from eqsat.workbench.proofs.scalars import variable as unknown
@@ -29,7 +48,8 @@ from eqsat.workbench.rule_check.draws import FRACTIONS, elements
 pytest.importorskip("z3")
 x, y, z, p, q, s, t = variables("x y z p q s t")
 k = variable("k", SCALAR)
-LOOSE = {"tags": ROUNDING | FINITE, "dtypes": [FLOAT32]}
+SINGLE = {"dtypes": [FLOAT32]}
+LOOSE = {"tags": ROUNDING | FINITE, **SINGLE}
 
 
 def in_a_tiny_interval(x):
@@ -51,10 +71,41 @@ PLANTED = {
     "a permutation": rule("r", Transpose(Transpose(x, p), q), lambda x, p, q: Transpose(x, [q[i] for i in p])),
     "a root of a negative number": rule("r", Sqrt(x * y), Sqrt(x) * Sqrt(y), **LOOSE),
     "a function that is not linear": rule("r", Tanh(x + y), Tanh(x) + Tanh(y), **LOOSE),
+    "a sum that skips NaNs": rule("r", ReduceSum(Where(IsNaN(x), 0, x), s, t), ReduceSum(x, s, t), **SINGLE),
+    "a shift that makes ties": rule("r", ArgMax(x + 1, p, s, t), ArgMax(x, p, s, t), when=lambda x: x.dtype == FLOAT32),
+    "a new infinity": rule("r", Abs(-x), lambda x: Where(x > 100, math.inf, Abs(x)) if x.rank > 1 else Abs(x), **LOOSE),
+    "infinities that cancel": rule("r", Abs(-x), lambda x: Where(x > 100, x + math.inf - math.inf, Abs(x)), **LOOSE),
+    "a range that is too wide by a hair": rule("r", Relu(x), x, when=lambda x: x.bounds.low >= -1e-30, **SINGLE),
+    "a range that is too wide for a cast": rule(
+        "r", Cast(Cast(x, FLOAT32), "int32"), x, when=lambda x: x.dtype == "int32" and x.bounds.magnitude <= 2**24 + 1
+    ),
+    "two ranges that overlap": rule(
+        "r",
+        ops.Max(x, y),
+        x + y * 0,
+        when=lambda x, y: y.bounds.finite and x.bounds.low + 1e-3 > y.bounds.high,
+        **SINGLE,
+    ),
+    "a result that reads a range": rule("r", Relu(x), lambda x: x if x.bounds.low > -0.5 else Relu(x), **SINGLE),
+    "a constant that may be a little negative": rule(
+        "r", Abs(x * k), Abs(x) * k, when=lambda k: k.bounds.low > -0.01, **LOOSE
+    ),
+    "a quotient that the other branch hides": rule(
+        "r", Abs(-x), lambda x: Abs(Where(ops.Equal(x, 77), x, x + 0 / (x - 77))), dtypes=["int32"]
+    ),
+    "an instance that random inputs do not suit": rule(
+        "r", Sqrt(x - 9), lambda x: Sqrt(x - 9) if x.rank else Sqrt(x - 9) * 2, **LOOSE
+    ),
+    "dilation": rule("r", Conv(x, y, s, t), lambda root, x, y, s, t: without_dilation(root, x, y, s, t), **LOOSE),
     "the padding of a convolution": rule(
         "r", Conv(x + k, y, s, t), lambda x, k, y, s, t: shifted(x, k, y, s, t), **LOOSE
     ),
 }
+
+
+def without_dilation(root, x, w, sliding, groups):
+    dense = Conv(x, w, sliding._replace(dilations=(1,) * len(sliding.dilations)), groups)
+    return dense[tuple(slice(0, size) for size in root.shape)]
 
 
 def shifted(x, k, w, sliding, groups):
@@ -68,6 +119,57 @@ def test_a_planted_fault_is_refuted(fault):
     if (found := proof.counterexample).got is not None:
         old, new = (evaluate(side, found.inputs, found.sizes) for side in (found.old, found.new))
         assert not np.array_equal(old, new, equal_nan=old.dtype.kind == "f")
+
+
+# True over the reals, or where no value is NaN, but not for all that the tags promise.
+OVERSTATED = {
+    "the logarithm of a softmax": rule("r", ops.LogSoftmax(x, p), ops.Log(ops.Softmax(x, p)), **SINGLE),
+    "a sum of exponentials": rule("r", ReduceLogSumExp(x, s, t), ops.Log(ReduceSum(Exp(x), s, t)), **SINGLE),
+    "a shifted softmax": rule("r", ops.Softmax(x + 1, p), ops.Softmax(x, p), tags=FINITE, **SINGLE),
+    "a regrouped product": rule("r", (x @ y) @ z, x @ (y @ z), when=lambda y: y.rank == 2, **SINGLE),
+    "a product with zeros": rule("r", x @ zeros, lambda root: filled(root, 0), **SINGLE),
+    "a missing value": rule("r", Where(IsNaN(x), 0, x), x, tags=ROUNDING, **SINGLE),
+    "a NaN from finite inputs": rule("r", Where(IsNaN(Sqrt(x)), 0, x), x, tags=FINITE, **SINGLE),
+    "the same over the reals": rule("r", Where(IsNaN(Sqrt(x)), 0, x), x, **LOOSE),
+}
+
+
+@pytest.mark.parametrize("fault", OVERSTATED)
+def test_a_rule_is_held_to_its_tags(fault):
+    proof = prove(OVERSTATED[fault], instances=2, effort=10**6)
+    assert not proof and "fired on no" not in proof.reason, proof
+
+
+def test_an_exact_rule_may_reorder_the_terms_of_one_sum():
+    swapped = rule(
+        "r", Transpose(x @ y, (1, 0)), lambda x, y: y.T @ x.T, when=lambda x, y: x.rank == y.rank == 2, **SINGLE
+    )
+    assert prove(swapped).coverage.arithmetic == "the same operations"
+
+
+def test_all_shapes_is_said_only_where_nothing_else_was_drawn():
+    long = variable("x", Kind("never negative, or long", None, lambda op, _, f: f.bounds.low >= 0 or f.shape == (8,)))
+    for wrong in (
+        rule("r", Abs(x), x, when=lambda x: x.bounds.low >= 0 or x.rank > 7, **SINGLE),
+        rule("r", Abs(long), long, **SINGLE),
+        rule("r", ops.LeakyRelu(Abs(x), p), Abs(x), **SINGLE),
+    ):
+        proof = prove(wrong, instances=2)
+        assert proof and "all shapes" not in repr(proof)
+
+
+def test_a_pattern_that_never_fired_is_named():
+    proof = prove(rule("r", [Abs(Abs(x)), Transpose(Transpose(x, (1, 0)), (0, 2, 1))], Abs(x), **SINGLE), instances=2)
+    assert "never fired on Transpose(Transpose(x" in repr(proof)
+
+
+def test_each_kind_of_sliding_is_among_the_instances():
+    instances = prove(
+        rule("r", Conv(ops.Identity(x), y, s, t), Conv(x, y, s, t), **LOOSE), instances=1
+    ).coverage.instances
+    slidings = [(old.attrs[0], old.args[1].shape[2:]) for old, _ in instances]
+    assert any(d > 1 and size > 1 for sliding, kernel in slidings for d, size in zip(sliding.dilations, kernel))
+    assert any(max(sliding.strides) > 1 and sliding.padded for sliding, _ in slidings)
 
 
 def test_sampling_misses_the_tiny_interval():
@@ -116,9 +218,69 @@ def test_what_is_neither_proved_nor_refuted_has_its_reason():
         assert not proof and proof.status == "unknown" and words in proof.reason
 
 
-def test_the_command_writes_a_record(tmp_path):
-    assert "1 of 1 rules are proved" in command("rules", "--prove", "neg-neg", "--record", tmp_path / "proofs.json")
-    assert '"status": "proved"' in (tmp_path / "proofs.json").read_text()
+def test_the_command_proves_only_what_its_record_lacks(tmp_path):
+    record = ("--record", path := tmp_path / "proofs.json")
+    path.write_text("[]")
+    assert "1 of 1 rules are proved" in command("rules", "--prove", "neg-neg", *record)
+    both = command("rules", "--prove", "neg-neg", "identity", "--jobs", 2, *record)
+    assert "identity is proved" in both and "neg-neg is proved" not in both and "2 of 2 rules are proved" in both
+    assert "is proved" not in command("rules", "--prove", "identity", *record)
+    assert path.read_text().count('"status": "proved"') == 2
+    with patch("eqsat.workbench.proofs.fingerprint._prover", lambda: "another prover"):
+        assert "identity is proved" in command("rules", "--prove", "identity", *record)
+
+
+RULE_FILE = """
+from functools import cache
+from eqsat.ops import Abs, Neg, Relu
+from eqsat.rules import FINITE, rule, variables
+(x,) = variables("x")
+LIMIT, OPS, UNUSED = 0, {"plain": Abs}, 1
+class Sides:
+    def low(self, x):
+        return x.bounds.low
+@cache
+def limit(step=1):
+    return LIMIT * step
+def at_least(margin):
+    return lambda x: Sides().low(x) >= limit() + margin
+RULES = [rule("r", Relu(x), lambda x: OPS["plain"](x), when=[at_least(0), lambda x: x.rank < 9], says="x")]
+"""
+CHANGES = {
+    "x.rank < 9": "x.rank < 8",
+    '"](x)': '"](-x)',
+    '{"plain": Abs}': '{"plain": Neg}',
+    "UNUSED = 0": "UNUSED = -1",
+    "bounds.low": "bounds.high",
+    "LIMIT * step": "LIMIT - step",
+    "step=1": "step=2",
+    "at_least(0)": "at_least(-1)",
+    "Relu(x),": "Abs(x),",
+    'says="x"': 'says="x", tags=FINITE',
+}
+REFORMATTINGS = {
+    ", when=[at_least(0), ": ",  # a comment\n\n    when=[at_least(0),\n ",
+    "limit(step=1):": "limit(step: int = 1) -> int:\n    'A docstring.'",
+    'OPS["plain"]': "(OPS['plain'])",
+    "Abs}, 1": "Abs}, 2",
+    'says="x"': 'says="Abs(x)"',
+}
+
+
+def test_a_fingerprint_changes_with_what_the_rule_does(tmp_path):
+    def after(change, number=itertools.count()):  # noqa: B008
+        assert change[0] in RULE_FILE
+        (path := tmp_path / f"rules{next(number)}.py").write_text(RULE_FILE.replace(*change))
+        return fingerprint(rules_in(path)["r"])
+
+    original = after(("", ""))
+    assert original and {after(change) for change in REFORMATTINGS.items()} == {original}
+    assert len({original, *map(after, CHANGES.items())}) == len(CHANGES) + 1
+
+
+def test_the_record_of_a_rule_with_another_guard_is_stale():
+    assert recorded(replace(LIBRARY["cast-to-same"], guards=())) == "not tried"
+    assert fingerprint(replace(LIBRARY["cast-to-same"], guards=())) != fingerprint(LIBRARY["cast-to-same"])
 
 
 def value_of(formula, inputs, done):

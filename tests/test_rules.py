@@ -16,6 +16,7 @@ from eqsat.graph import dims
 from eqsat.graph.types import FLOAT32, FLOATS, INT64, INTEGERS
 from eqsat.ops import (
     Cast,
+    Concat,
     Facts,
     Gather,
     Input,
@@ -127,6 +128,30 @@ def test_planted_fault_is_caught(fault):
     assert re.search(words, repr(verdict.counterexample)), verdict
     assert sum(array.size for array in verdict.counterexample.inputs.values()) <= 16
     assert check(mended, trials=20)
+
+
+def strassen(x, y, sign=1):
+    (a, b, c, d), (e, f, g, h) = (
+        [m[rows, columns] for rows in halves(m.shape[0]) for columns in halves(m.shape[1])] for m in (x, y)
+    )
+    m1, m2, m3, m4 = (a + d) @ (e + h), (c + d) @ e, a @ (f - h), d @ (g - e)
+    m5, m6, m7 = (a + b) @ h, (c - a) @ (e + f), (b - d) @ (g + h)
+    return Concat([Concat([m1 + m4 - m5 + m7, m3 + m5], 1), Concat([m2 + m4, m1 - m2 + m3 + m6 * sign], 1)], 0)
+
+
+def halves(length):
+    return slice(length // 2), slice(length // 2, None)
+
+
+def test_a_product_need_be_accurate_only_beside_its_factors(monkeypatch):
+    def product(result):
+        even = lambda x, y: x.rank == y.rank == 2 and set(x.shape + y.shape) <= {2, 4}  # noqa: E731
+        return check(rule("r", x @ y, result, when=even, tags=ROUNDING | FINITE, dtypes=[FLOAT32]), trials=40)
+
+    monkeypatch.setattr(search, "SHRINKING", 0)
+    assert product(strassen)
+    assert product(lambda x, y: strassen(x, y, 1.001)).counterexample
+    assert product(lambda x, y: x @ y + 10_000 - 10_000).counterexample
 
 
 def test_counterexample_holds_the_numbers():

@@ -31,14 +31,23 @@ that may change them only where they do not.
 @click.option("--markdown", is_flag=True, help="As the reference page of the docs.")
 @click.option("--operators", is_flag=True, help="Print the reference page of the operators instead.")
 @click.option("--prove", is_flag=True, help="Prove them with z3. The exit status is 1 if one is refuted.")
-@click.option("--record", type=FILE, help="With --prove, write the verdicts to this JSON file.")
+@click.option(
+    "--record", type=FILE, help="With --prove, keep the verdicts in this JSON file, and prove only what changed."
+)
+@click.option("--jobs", type=click.IntRange(1), help="With --prove, use this many processes.")
 @click.option("--rules", "files", type=FILE, multiple=True, help="Take the rules of this Python file instead.")
 def rules(
-    names: tuple[str, ...], markdown: bool, operators: bool, prove: bool, record: Path | None, files: tuple[Path, ...]
+    names: tuple[str, ...],
+    markdown: bool,
+    operators: bool,
+    prove: bool,
+    record: Path | None,
+    jobs: int | None,
+    files: tuple[Path, ...],
 ) -> None:
     """List the library's rules, or those with the given NAMES or in the families of those names."""
-    if markdown + operators + prove > 1 or (record and not prove):
-        raise click.UsageError("give one of --markdown, --operators and --prove; --record goes with --prove")
+    if markdown + operators + prove > 1 or ((record or jobs) and not prove):
+        raise click.UsageError("give one of --markdown, --operators and --prove; --record and --jobs go with --prove")
     from eqsat.api.options import library_with
     from eqsat.ops import reference
     from eqsat.rewrites import LIBRARY
@@ -47,23 +56,11 @@ def rules(
     chosen = library_with(files) - LIBRARY if files else LIBRARY
     chosen = chosen.only(names) if names else chosen
     if prove:
-        _prove(chosen, record)
+        from eqsat.cli.proofs import prove_all
+
+        prove_all(chosen, files, record, jobs or 1, keep_others=bool(names))
     else:
         click.echo("\n".join(reference.markdown() if operators else _markdown(chosen) if markdown else _plain(chosen)))
-
-
-def _prove(rules: RuleSet, path: Path | None) -> None:
-    from eqsat.workbench.proofs import prove, record
-
-    proofs = []
-    for rule in rules:
-        proofs.append(prove(rule))
-        click.echo(repr(proofs[-1]))
-    click.echo(record.tally(proofs))
-    if path:
-        record.save(proofs, path)
-    if any(proof.counterexample for proof in proofs):
-        raise SystemExit(1)
 
 
 def _names(flags: Flag) -> str:
@@ -87,7 +84,7 @@ def _markdown(rules: RuleSet) -> Iterator[str]:
     from eqsat.workbench.proofs.record import recorded, recorded_tally
 
     yield PREAMBLE
-    yield f"{recorded_tally()}. The last column says how far, in the terms of [proofs.md](proofs.md)."
+    yield f"{recorded_tally(rules)}. The last column says how far, in the terms of [proofs.md](proofs.md)."
     for family in rules.families:
         yield f"\n## {family}\n\n| Rule | Equation | Tag | Stage | Proved for |\n| --- | --- | --- | --- | --- |"
         for rule in (rule for rule in rules if rule.family == family):

@@ -10,13 +10,13 @@ import numpy as np
 
 from eqsat.graph import Array, DType, Mismatch, dims
 from eqsat.graph.constants import Constant, Deferred
-from eqsat.ops import Const, Fill, Input, Term, Trait
+from eqsat.ops import Const, Fill, Input, Sliding, Term, Trait
 from eqsat.ops.facts import of_constant
 from eqsat.ops.folding import Unfaithful
 from eqsat.ops.interpreter import parts_of, trace
-from eqsat.ops.op import Variable, const
-from eqsat.rules import CONSTANT, SCALAR, Rule
-from eqsat.rules.patterns import subterms
+from eqsat.ops.op import Number, Variable, const
+from eqsat.rules import CONSTANT, ONES, SCALAR, ZEROS, Rule
+from eqsat.rules.patterns import AnyOf, subterms
 from eqsat.rules.rule import Bindings, terms_in
 from eqsat.workbench.rule_check.draws import Draw
 from eqsat.workbench.rule_check.matching import in_full
@@ -25,6 +25,7 @@ from eqsat.workbench.rule_check.search import PATIENCE, bindings_in, dtypes_for,
 MAX_RANK = 4
 MAX_ELEMENTS = 128  # of any value in a drawn instance
 TRIES = 10  # draws for each element type and each rank
+NOVELTY_TRIES = 150  # further draws, of which those with a new kind of attribute are taken
 BROADCASTS = ((), (3,), (2, 1), (2, 3))
 MAX_BROADCASTS = 81  # combinations
 
@@ -100,19 +101,28 @@ def with_constants(roots: Sequence[Term], arrays: Mapping[Any, Array]) -> list[T
 def explore(rule: Rule, settle: Callable[[list[Case]], bool], rng: random.Random, count: int, patient: bool) -> None:
     """Draws instances until `settle` has taken one for each pattern and element type, one for each rank, and `count`.
 
+    Then it is offered those with a kind of attribute that no taken one has, such as a dilation or a negative step.
     Unless it is `patient`, the search gives up early on a rule that does not fire.
     """
     taken: list[tuple[Term, list[float]]] = []
+    seen: set[tuple[Any, ...]] = set()
 
-    def attempt(pattern: Term, tape: Sequence[float] = (), dtype: DType | None = None, rank: int | None = None) -> bool:
+    def attempt(
+        pattern: Term,
+        tape: Sequence[float] = (),
+        dtype: DType | None = None,
+        rank: int | None = None,
+        novel: bool = False,
+    ) -> bool:
         draw = Draw(rng, tape)
         try:
             roots = instances(rule, pattern, draw, dtype, rank)
-            cases = cases_at(rule, roots) if _is_small(roots) else []
+            cases = cases_at(rule, roots) if _is_small(roots) and not (novel and _features(roots) <= seen) else []
         except (Mismatch, Unfaithful):  # the drawn operands do not fit, or a constant of them cannot be computed
             return False
         if is_taken := settle(cases):
             taken.append((pattern, draw.tape))
+            seen.update(_features(roots))
         return is_taken
 
     for pattern, dtype in itertools.product(rule.patterns, dict.fromkeys(dtypes_for(rule))):
@@ -128,6 +138,28 @@ def explore(rule: Rule, settle: Callable[[list[Case]], bool], rng: random.Random
             attempt(pattern, varied(tape, rng))
         else:
             attempt(rng.choice(unseen or rule.patterns))
+    for tries in range(NOVELTY_TRIES if seen else 0):
+        pattern, tape = rng.choice(taken)
+        attempt(pattern, varied(tape, rng) if tries % 2 else (), novel=True)
+
+
+def _features(roots: Sequence[Term]) -> set[tuple[Any, ...]]:
+    """The kinds of attribute in an instance, each with its operator."""
+    attrs = ((part, *attr) for part in parts_of(*roots) if part.args for attr in zip(part.op.attrs, part.attrs))
+    return {(part.op, name, kind) for part, name, value in attrs for kind in _kinds(value, part)}
+
+
+def _kinds(value: Any, owner: Term) -> Iterator[Any]:
+    if isinstance(value, Sliding):
+        kernel = owner.args[1].shape[2:] if owner.args[1:] else owner.attrs[0]
+        is_dilated = any(dilation > 1 and size != 1 for dilation, size in zip(value.dilations, kernel))
+        yield max(value.strides) > 1, is_dilated, value.padded
+    elif isinstance(value, tuple):
+        yield from (kind for item in value for kind in _kinds(item, owner))
+    elif isinstance(value, int | float):
+        yield -1 if value < 0 else value if value in (0, 1, math.inf) else 2
+    else:
+        yield value if isinstance(value, str | np.dtype | Constant) else type(value)
 
 
 def _is_small(roots: Sequence[Term]) -> bool:
@@ -138,6 +170,26 @@ def _is_small(roots: Sequence[Term]) -> bool:
 
 def is_elementwise(*terms: Term) -> bool:
     return all(Trait.ELEMENTWISE in part.op.traits if part.args else _has_any_shape(part) for part in parts_of(*terms))
+
+
+def only_moves_and_maps(*terms: Term) -> bool:
+    """Whether no operator in them combines floats from several places."""
+    simple = Trait.ELEMENTWISE | Trait.MOVES | Trait.VIEW
+    return all(part.op.traits & simple for part in parts_of(*terms) if part.args and part.args[0].dtype.kind == "f")
+
+
+def has_only_shapes_to_draw(rule: Rule) -> bool:
+    """Whether it is one equation, with no code of its own that could read a shape and no attribute left open."""
+
+    def is_fixed(part: Term) -> bool:
+        if part.op is Variable:
+            return part.attrs[1] in (None, CONSTANT, SCALAR, ZEROS, ONES)
+        if isinstance(part.op, AnyOf):
+            return len(part.op.members) == 1 and not any(op.attrs for op in part.op.members)
+        return part.op is Number or not any(isinstance(attr, Term) for attr in part.attrs)
+
+    parts = (part for pattern in rule.patterns for part in subterms(pattern))
+    return isinstance(rule.result, Term) and not rule.guards and all(map(is_fixed, parts))
 
 
 def _has_any_shape(leaf: Term) -> bool:

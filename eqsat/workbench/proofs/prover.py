@@ -10,22 +10,34 @@ import numpy as np
 
 from eqsat.graph import Array, Graph, Mismatch, dims
 from eqsat.ops import Input, Term
+from eqsat.ops.folding import Unfaithful
 from eqsat.ops.interpreter import parts_of
 from eqsat.rules import Rule, RuleError, Tag
 from eqsat.support.errors import EqsatError, brief
-from eqsat.workbench.proofs import cases
+from eqsat.workbench.proofs import cases, edges
 from eqsat.workbench.proofs.cases import Case, Raised, cases_at
 from eqsat.workbench.proofs.scalars import by_cases, claim_of
 from eqsat.workbench.proofs.symbolic import Unmodelled, formulas
-from eqsat.workbench.proofs.verdict import BITS, FLOATS, IDENTICAL, REALS, THEORIES, UNFIRED, Coverage, Proof
+from eqsat.workbench.proofs.verdict import (
+    BITS,
+    FINITE_FLOATS,
+    FLOATS,
+    IDENTICAL,
+    REALS,
+    THEORIES,
+    UNFIRED,
+    Coverage,
+    Proof,
+)
 from eqsat.workbench.rule_check.draws import FRACTIONS, elements
 from eqsat.workbench.rule_check.examples import subjects
-from eqsat.workbench.rule_check.trial import REJECTIONS, Undecided, compared, may_round, trial
+from eqsat.workbench.rule_check.matching import matches
+from eqsat.workbench.rule_check.trial import REJECTIONS, Undecided, compared, has_value, trial
 from eqsat.workbench.rule_check.verdict import Counterexample
 
 EFFORT = 10_000_000  # z3's resource units for one claim, which is about a second
 SIZES = ((2, 3), (3, 1), (1, 2), (0, 2), (2, 0), (2, 2))  # of the dynamic dimensions, in turn
-FEW_OPERATORS = 4
+FEW_OPERATORS, FEW_INSTANCES = 4, 3
 MAX_OPEN = 3  # cases, after which the search for a counterexample goes on without z3
 TRIALS = 10  # on random inputs, where z3 has neither a proof nor a counterexample that holds up
 
@@ -93,7 +105,8 @@ class _Prover:
         self.covered: list[Coverage] = []
         self.reasons: list[str] = []
         self.pins_constants = False  # once a proof has needed their values, the rest will too
-        self.has_broadcasts = False
+        self.has_broadcasts, self.drawn = False, 0
+        self.unfired = list(rule.patterns)
 
     def run(self, examples: Sequence[Term], count: int, patient: bool) -> Proof:
         try:
@@ -107,16 +120,23 @@ class _Prover:
             return Proof(self.rule, "refuted", counterexample=Counterexample(root, None, problem, {}, {}))
         if self.reasons or not self.covered:
             return Proof(self.rule, "unknown", reason=next(iter(self.reasons), UNFIRED))
-        return Proof(self.rule, "proved", _union(self.covered))
+        return Proof(self.rule, "proved", _union(self.covered), unfired=tuple(self.unfired))
 
     def settle_instance(self, found: list[Case]) -> bool:
-        """The first elementwise instance is also settled with its operands broadcast in every way."""
+        """On its widest ranges. The first few also on other ranges, and the first elementwise one in each broadcast."""
+        found = edges.with_widest_ranges(self.rule, found, self.rng)
         is_settled = self.settle_all(found)
+        self.drawn += is_settled
+        for again in edges.with_other_ranges(self.rule, found) if is_settled and self.drawn <= FEW_INSTANCES else ():
+            self.settle_all(edges.with_widest_ranges(self.rule, again, self.rng))
         if is_settled and not self.has_broadcasts and cases.is_elementwise(*found[0].roots):
             self.has_broadcasts = True
             for roots in cases.broadcasts(found[0].roots):
-                with suppress(Mismatch):
-                    self.settle_all(cases_at(self.rule, roots))
+                try:
+                    again = cases_at(self.rule, roots)
+                except (Mismatch, Unfaithful):  # the pattern has no instance of these shapes
+                    continue
+                self.settle_all(again)
         return is_settled
 
     def settle_all(self, found: list[Case]) -> bool:
@@ -124,19 +144,19 @@ class _Prover:
         before = len(self.covered) + len(self.reasons)
         for case in found:
             self.settle(case)
-        return len(self.covered) + len(self.reasons) > before
+        if is_settled := len(self.covered) + len(self.reasons) > before:
+            self.unfired = [pattern for pattern in self.unfired if not any(matches(pattern, *found[0].roots))]
+        return is_settled
 
     def settle(self, case: Case) -> None:
         """Notes what is proved of the case, or why nothing is. Raises _Refuted."""
-        from eqsat.workbench.proofs.theories import Inexpressible
-
         names = sorted(set(_named_sizes(case)))
         for numbers in (SIZES[0], self.rng.choice(SIZES[1:])) if names else ((),):
             sizes = {name: numbers[i % 2] for i, name in enumerate(names)}
             try:
                 self.covered.append(self.at_sizes(case, sizes))
-            except (Undecided, Inexpressible):
-                continue  # the old side has no value here, or none among the reals
+            except Undecided:
+                continue  # the old side has no elements at these sizes, whatever the inputs hold
             except (_Open, Unmodelled) as reason:
                 self.reasons.append(f"{reason}, for {case.old!r:.100}")
                 for _ in range(TRIALS):
@@ -144,8 +164,14 @@ class _Prover:
                         _raise(trial(case.old, case.new, self.rule.tags, self.rng))
 
     def at_sizes(self, case: Case, sizes: Mapping[str, int]) -> Coverage:
-        # A run on numbers shows whether the old side exists at these sizes, and the new one has its type.
-        _raise(compared(case.old, case.new, self.rule.tags, self.inputs(case, sizes), sizes, self.rng))
+        inputs = self.inputs(case, sizes)
+        try:
+            _raise(compared(case.old, case.new, self.rule.tags, inputs, sizes, self.rng))
+        except Undecided:  # these numbers may be to blame, as a divisor of 0 is
+            if not has_value(case.old, sizes):
+                raise
+            if not has_value(case.new, sizes):
+                raise _Open("the result cannot be computed") from None
         if len(self.reasons) >= MAX_OPEN:
             raise _Open("not tried")
         theories = None
@@ -153,37 +179,49 @@ class _Prover:
             with suppress(_Open):
                 theories = self.theories(case, sizes)
             self.pins_constants = theories is None
-        pinned = theories is None
+        all_constants = theories is not None or not case.constants
         theories = self.theories(case._replace(constants=frozenset()), sizes) if theories is None else theories
         parts = [part for part in parts_of(case.old) if not part.facts.parts]
         return Coverage(
             ((case.old, case.new),),
             tuple(theories),
             tuple({part.dtype.name for part in parts if not part.args}),
-            isinstance(self.rule.result, Term) and cases.is_elementwise(case.old, case.new),
+            all_constants and cases.has_only_shapes_to_draw(self.rule) and cases.is_elementwise(case.old, case.new),
             max(part.rank for part in parts),
             max((dims.evaluate(dim, sizes) for part in parts for dim in part.shape), default=1),
-            not (pinned and case.constants),
+            all_constants,
         )
 
     def theories(self, case: Case, sizes: Mapping[str, int]) -> set[str]:
         """Proves each element equal, and returns in which models of arithmetic."""
-        from eqsat.workbench.proofs.solver import decide
+        from eqsat.workbench.proofs.solver import Answer, decide
 
         try:
-            old, new = (formulas(side, sizes, case.constants) for side in (case.old, case.new))
+            old, new = (formulas(side, sizes, case.constants, self.rule.tags) for side in (case.old, case.new))
         except REJECTIONS as error:
             raise _Open(f"the two sides cannot be run on formulas ({brief(error)})") from error
+        if old.shape != new.shape:
+            raise _Open("the two sides differ in shape")
         if not old.size:
             raise Undecided
+        rounds, finite = Tag.ROUNDING in self.rule.tags, Tag.FINITE in self.rule.tags
+        floats = REALS if rounds else FINITE_FLOATS if finite else FLOATS
         used = {IDENTICAL}
+        if self.rule.tags and not cases.only_moves_and_maps(case.old, case.new):
+            used.add(floats)  # the formulas themselves hold only as far as the tags say
         for a, b, indices in (split for pair in zip(old.flat, new.flat, strict=True) for split in by_cases(*pair)):
             if a is not b:
                 claim, keys = claim_of(a, b)
                 has_floats = any(line.dtype.kind == "f" for line in claim.lines)
-                over_reals = has_floats and may_round(case.old, case.new, self.rule.tags)
-                answer = decide(claim, over_reals, Tag.FINITE in self.rule.tags, self.effort)
-                theory = REALS if over_reals else FLOATS if has_floats else BITS
+                answer = decide(claim, has_floats and rounds, finite, self.effort)
+                theory = floats if has_floats else BITS
+                if (
+                    rounds
+                    and not answer.holds
+                    and claim.has_extremes
+                    and decide(claim, False, False, self.effort).holds
+                ):
+                    answer, theory = Answer(True), FLOATS
                 for suspect in answer.suspects:
                     self.replay(case, sizes, indices | {keys[line]: value for line, value in suspect.items()})
                 if not answer.holds:
@@ -205,7 +243,7 @@ class _Prover:
         with np.errstate(over="ignore"):
             for (owner, index), value in values.items():
                 (constants if owner in constants else inputs)[owner].flat[index] = value
-        for again in cases_at(self.rule, cases.with_constants(case.roots, constants)) if constants else [case]:
+        for again in edges.with_constants_towards(self.rule, case, constants) if constants else [case]:
             with suppress(Undecided):
                 arrays = {name: inputs.get(name, array) for name, array in self.inputs(again, sizes).items()}
                 _raise(compared(again.old, again.new, self.rule.tags, arrays, sizes, self.rng))

@@ -1,35 +1,38 @@
-"""What is proved of the library. `make prove` writes it, and the rule reference prints it."""
+"""Verdicts on file. `make prove` writes those of the library, and the rule reference prints them."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from eqsat.rules import Rule
-from eqsat.support.files import replacing
+from eqsat.support.files import open_input, replacing
+from eqsat.workbench.proofs.fingerprint import fingerprint
 from eqsat.workbench.proofs.verdict import UNFIRED, Proof
 
 VERSION = 1
 LIBRARY_RECORD = Path(__file__).with_name("library.json")
 
 
-def tally(proofs: Sequence[Proof]) -> str:
-    pairs = [part for proof in proofs for part in proof.parts.values()]
-    text = f"{sum(map(bool, proofs))} of {len(proofs)} rules are proved"
-    unfired = sum(part.reason == UNFIRED for part in pairs)
-    more = f", and {sum(map(bool, pairs))} of {len(pairs)} pairs of rule and operator; {unfired} of these never fired"
-    return text + more * bool(pairs)
+class Entry(TypedDict):
+    equation: str
+    fingerprint: str | None
+    status: str
+    detail: str
+    operators: dict[str, int]  # of a rule about several: how many there are, are proved, and never fired
 
 
-def save(proofs: Sequence[Proof], path: Path) -> None:
-    record = {"version": VERSION, "tally": tally(proofs), "rules": {proof.rule.name: _entry(proof) for proof in proofs}}
-    with replacing(path) as file:
-        file.write(json.dumps(record, indent=1).encode() + b"\n")
-
-
-def _entry(proof: Proof) -> dict[str, str]:
-    return {"equation": proof.rule.equation, "status": proof.status, "detail": "; ".join(_details(proof))}
+def entry_of(proof: Proof) -> Entry:
+    parts = proof.parts.values()
+    counts = {"all": len(parts), "proved": sum(map(bool, parts)), "unfired": sum(p.reason == UNFIRED for p in parts)}
+    return Entry(
+        equation=proof.rule.equation,
+        fingerprint=fingerprint(proof.rule),
+        status=proof.status,
+        detail="; ".join(_details(proof)),
+        operators=counts if parts else {},
+    )
 
 
 def _details(proof: Proof) -> Iterable[str]:
@@ -39,16 +42,48 @@ def _details(proof: Proof) -> Iterable[str]:
         yield f"{proof.status}: {proof.counterexample.problem if proof.counterexample else proof.reason}"
 
 
+def tally(entries: Iterable[Entry | None]) -> str:
+    """None stands for a rule that has not been tried."""
+    every = list(entries)
+    tried = [entry for entry in every if entry]
+    pairs, proved, unfired = (sum(e["operators"].get(key, 0) for e in tried) for key in ("all", "proved", "unfired"))
+    text = f"{sum(entry['status'] == 'proved' for entry in tried)} of {len(every)} rules are proved"
+    return text + f", and {proved} of {pairs} pairs of rule and operator; {unfired} of these never fired" * bool(pairs)
+
+
+def save(entries: Mapping[str, Entry], path: Path) -> None:
+    record = {"version": VERSION, "tally": tally(entries.values()), "rules": entries}
+    with replacing(path) as file:
+        file.write(json.dumps(record, indent=1).encode() + b"\n")
+
+
+def load(path: Path) -> dict[str, Entry]:
+    """The entries that have a fingerprint. A file that is missing or is no record has none."""
+    if not path.is_file():
+        return {}
+    with open_input(path) as file:
+        try:
+            entries = json.load(file)["rules"].items()
+            return {name: entry for name, entry in entries if entry.keys() == Entry.__required_keys__}
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return {}
+
+
+def current(entries: Mapping[str, Entry], rule: Rule) -> Entry | None:
+    """The rule's entry, unless the rule or the prover has changed since."""
+    entry = entries.get(rule.name)
+    return entry if entry and entry["fingerprint"] and entry["fingerprint"] == fingerprint(rule) else None
+
+
 @cache
-def _record() -> Any:
-    return json.loads(LIBRARY_RECORD.read_bytes())
+def _library() -> dict[str, Entry]:
+    return load(LIBRARY_RECORD)
 
 
 def recorded(rule: Rule) -> str:
-    """What is on record for a rule of the library, unless its equation has changed since."""
-    entry = _record()["rules"].get(rule.name)
-    return str(entry["detail"]) if entry and entry["equation"] == rule.equation else "not tried"
+    """What is on record for a rule of the library."""
+    return entry["detail"] if (entry := current(_library(), rule)) else "not tried"
 
 
-def recorded_tally() -> str:
-    return str(_record()["tally"])
+def recorded_tally(rules: Iterable[Rule]) -> str:
+    return tally(current(_library(), rule) for rule in rules)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from eqsat.graph import DType
 from eqsat.ops.bounds import Bounds
 
-# Besides these three, a formula's `op` is the name of an elementwise operator.
+# Besides these, a formula's `op` is the name of an elementwise operator.
 VARIABLE = "variable"  # its attributes are its key and its bounds
 LITERAL = "literal"  # its attribute is its value
 SELECT = "select"  # its first operand is an index into the others, and may count from the end
+# Of floats that one operator adds or multiplies, in an order that is the runtime's to choose.
+SUM, PRODUCT = "sum", "product"
+ROW = "row"  # a function, which its attribute names, of an element and of those of its row in any order
 MAX_INDICES = 16  # values of an index that are taken one by one
 
 
@@ -111,6 +115,54 @@ def parts(*formulas: Scalar) -> list[Scalar]:
     return list(done.values())
 
 
+def in_order(formulas: Iterable[Scalar]) -> tuple[Scalar, ...]:
+    return tuple(sorted(formulas, key=lambda formula: formula.serial))
+
+
+def unordering(operands: Iterable[Scalar], finite: bool) -> Callable[[Scalar], Scalar]:
+    """A function that forgets in which order one kernel has added and multiplied these floats.
+
+    A term of 0 and a factor of 1 drop out. Where variables are `finite`, so does the product of one with 0.
+    """
+    done = {id(x): _gathered("Mul", x.dtype, x.args, False) if x.op == "Mul" else x for x in operands}
+
+    def unordered(formula: Scalar) -> Scalar:
+        if id(formula) not in done:
+            if formula.op in ("Add", "Mul") and formula.dtype.kind == "f":
+                done[id(formula)] = _gathered(formula.op, formula.dtype, map(unordered, chain(formula)), finite)
+            else:
+                done[id(formula)] = scalar(formula.op, formula.dtype, (*map(unordered, formula.args),), formula.attrs)
+        return done[id(formula)]
+
+    def chain(formula: Scalar) -> Iterator[Scalar]:
+        pending = list(formula.args)
+        while pending:
+            if (part := pending.pop()).op == formula.op and id(part) not in given:
+                pending += part.args
+            else:
+                yield part
+
+    given = set(done)
+    return unordered
+
+
+def _gathered(op: str, dtype: DType, items: Iterable[Scalar], finite: bool) -> Scalar:
+    neutral = int(op == "Mul")
+    kept = in_order(item for item in items if _number_in(item) != neutral)
+    if len(kept) < 2:
+        return kept[0] if kept else lifted(neutral, dtype)
+    if op == "Add" or len(kept) > 2:
+        return scalar(SUM if op == "Add" else PRODUCT, dtype, kept)
+    for zero, other in (kept, kept[::-1]):
+        if _number_in(zero) == 0 and (math.isfinite(_number_in(other)) or (finite and other.op == VARIABLE)):
+            return zero
+    return scalar(op, dtype, kept)
+
+
+def _number_in(formula: Scalar) -> Any:
+    return number_of(formula.attrs[0]) if formula.op == LITERAL else math.nan
+
+
 def by_cases(old: Scalar, new: Scalar) -> Iterator[tuple[Scalar, Scalar, dict[Any, int]]]:
     """The two formulas for each value of their indices and conditions, with those values. Most are then identical."""
     every = parts(old, new) if old is not new else []
@@ -133,6 +185,8 @@ def _chooses(part: Scalar) -> bool:
 
 
 def _rebuilt(part: Scalar, args: tuple[Scalar, ...]) -> Scalar:
+    if part.op in (SUM, PRODUCT, "Mul", ROW):
+        args = (args[0], *in_order(args[1:])) if part.op == ROW else in_order(args)
     if not _chooses(part) or args[0].op != LITERAL:
         return scalar(part.op, part.dtype, args, part.attrs)
     choice = args[0].attrs[0]
@@ -155,6 +209,11 @@ class Claim(NamedTuple):
     lines: tuple[Line, ...]
     old: int
     new: int
+
+    @property
+    def has_extremes(self) -> bool:
+        """Whether it names an infinity or a NaN, of which the reals know nothing."""
+        return any(line.op == LITERAL and not math.isfinite(number_of(line.attrs[0])) for line in self.lines)
 
 
 def claim_of(old: Scalar, new: Scalar) -> tuple[Claim, dict[int, Any]]:

@@ -20,8 +20,8 @@ class Answer(NamedTuple):
 
 @lru_cache(maxsize=1 << 14)
 def decide(claim: Claim, over_reals: bool, finite: bool, effort: int) -> Answer:
-    """`finite` assumes that no value on the old side is infinite or NaN. May raise Inexpressible."""
-    theory = Reals() if over_reals else Floats()
+    """`finite` assumes finite variables, and an old side in which nothing is infinite and whose result is no NaN."""
+    theory = Reals(claim.old, finite) if over_reals else Floats()
     for line in claim.lines:
         theory.add(line)
     fails = [*_failure(theory, claim, finite), *theory.facts]
@@ -51,7 +51,10 @@ def _failure(theory: Theory, claim: Claim, finite: bool) -> Iterator[Expr]:
     if before is not None:
         yield before
     if finite and isinstance(theory, Floats):
-        yield from (theory.is_finite(x) for x in theory.values[: claim.old + 1] if z3.is_fp(x))
+        for i, (line, x) in enumerate(zip(claim.lines[: claim.old + 1], theory.values)):
+            if z3.is_fp(x):
+                is_given = line.op == VARIABLE or i == claim.old
+                yield theory.is_finite(x) if is_given else z3.Not(z3.fpIsInf(x, theory.context))
 
 
 def _refinements(theory: Theory) -> Iterator[list[Expr]]:

@@ -2,6 +2,7 @@
 
 An operator that moves, adds and multiplies elements runs its own numpy kernel, and a composite its expansion.
 Only those whose kernels compare elements or call a library function are spelled out here.
+For a rule that may not round, a formula says no more than holds for floats: a sum has no order, and Softmax no parts.
 """
 
 import math
@@ -20,15 +21,29 @@ from eqsat.ops.bounds import Bounds, widest
 from eqsat.ops.facts import of_type
 from eqsat.ops.interpreter import resolved, trace
 from eqsat.ops.op import Ref, ref
+from eqsat.rules import Tag
 from eqsat.support.errors import brief
-from eqsat.workbench.proofs.scalars import LITERAL, Scalar, lifted, number_of, scalar, select, variable
+from eqsat.workbench.proofs.scalars import (
+    LITERAL,
+    ROW,
+    Scalar,
+    in_order,
+    lifted,
+    number_of,
+    scalar,
+    select,
+    unordering,
+    variable,
+)
 
 
 class Unmodelled(Exception):
     """The prover has no meaning for an operator."""
 
 
-def formulas(term: Term, sizes: Mapping[str, int], free: Collection[Constant], refs: Any = ()) -> Any:
+def formulas(
+    term: Term, sizes: Mapping[str, int], free: Collection[Constant], tags: Tag = Tag.ROUNDING, refs: Any = ()
+) -> Any:
     """The formula of each element. Those of inputs and of the `free` constants are variables, keyed (owner, index)."""
 
     def step(part: Term, operands: list[Any]) -> Any:
@@ -41,23 +56,36 @@ def formulas(term: Term, sizes: Mapping[str, int], free: Collection[Constant], r
             return constant(part.attrs[0])
         if part.op in (ops.Gather, ops.GatherElements) and part.args[1].facts.value:
             return _objects(part.op.run([operands[0], part.args[1].array], part.attrs))
-        return _applied(part.op, operands, resolved(part.attrs, sizes), part)
+        return _applied(part.op, operands, resolved(part.attrs, sizes), part, tags)
 
     def constant(value: Constant) -> Any:
         if value in free:
             return _variables(value, value.dtype, value.shape, widest(value.dtype))
         if isinstance(value, Derived) and isinstance(value.key[0], Op):  # folded: the proof is about how it was made
             op, attrs, *_ = value.key
-            return formulas(Term(op, attrs, tuple(map(Const, value.operands))), sizes, free)
+            return formulas(Term(op, attrs, tuple(map(Const, value.operands))), sizes, free, tags)
         return _lifted(value.array(), value.dtype)
 
     return trace(term, step)[term]
 
 
-def _applied(op: Op, operands: list[Any], attrs: tuple[Any, ...], term: Term) -> Any:
+def _applied(op: Op, operands: list[Any], attrs: tuple[Any, ...], term: Term, tags: Tag) -> Any:
     if op.expansion:
         types = [TensorType(arg.dtype, array.shape) for arg, array in zip(term.args, operands)]
-        return formulas(op.expanded([ref(i, of_type(type)) for i, type in enumerate(types)], attrs), {}, (), operands)
+        expansion = op.expanded([ref(i, of_type(type)) for i, type in enumerate(types)], attrs)
+        return formulas(expansion, {}, (), tags, operands)
+    if Tag.ROUNDING in tags or op.traits & (Trait.ELEMENTWISE | Trait.MOVES | Trait.VIEW) or term.facts.parts:
+        return _meaning(op, operands, attrs, term)
+    result = (
+        FLOAT_MEANINGS[op](term.dtype, *operands, *attrs)
+        if op in FLOAT_MEANINGS
+        else _meaning(op, operands, attrs, term)
+    )
+    elements = (element for operand in operands for element in operand.flat)
+    return _mapped(unordering(elements, Tag.FINITE in tags), _lifted(result, term.dtype))
+
+
+def _meaning(op: Op, operands: list[Any], attrs: tuple[Any, ...], term: Term) -> Any:
     if op in TENSOR_MEANINGS:
         return _lifted(TENSOR_MEANINGS[op](term.dtype, *operands, *attrs), term.dtype)
     if op in ELEMENT_MEANINGS:
@@ -138,13 +166,14 @@ def _along(function: Callable[[list[Scalar]], Any], x: Array, axes: tuple[int, .
 def _extreme(op: str, elements: list[Any], dtype: DType) -> Any:
     """In one order, and with nested extremes taken apart, so that equal ones are mostly one formula."""
     pending, found = [element for element in elements if isinstance(element, Scalar)], {}  # a pool's padding is none
+    neutral = lifted(widest(dtype)[op == "Min"], dtype)
     while pending:
         if (element := pending.pop()).op == op:
             pending += element.args
-        else:
+        elif element is not neutral:
             found[element.serial] = element
     ordered = [found[serial] for serial in sorted(found)]
-    return reduce(lambda a, b: a.apply(op, b), ordered) if ordered else widest(dtype)[op == "Min"]
+    return reduce(lambda a, b: a.apply(op, b), ordered) if ordered else neutral
 
 
 def _reduce_to(op: str) -> Callable[..., Array]:
@@ -159,6 +188,21 @@ def _softmax(dtype: DType, x: Array, axis: int) -> Any:
     """Relative to the first element of each row, so that a shift of the row cancels in the formulas."""
     powers = _mapped(lambda element: element.apply("Exp"), x - np.take(x, [0], axis)) if x.size else x
     return powers / _along(sum, powers, (axis,), True)
+
+
+def _of_row(name: str) -> Callable[..., Array]:
+    def meaning(dtype: DType, x: Array, axis: int) -> Array:
+        rows = _along(lambda row: scalar(ROW, dtype, in_order(row), ("",)), x, (axis,), True)
+        return _mapped(lambda element, row: scalar(ROW, dtype, (element, *row.args), (name,)), x, rows)
+
+    return meaning
+
+
+def _log_sum_exp(dtype: DType, x: Array, axes: tuple[int, ...], keep: bool) -> Array:
+    def of_row(row: list[Scalar]) -> Any:
+        return scalar(ROW, dtype, (lifted(0, dtype), *in_order(row)), ("LogSumExp",)) if row else -math.inf
+
+    return _along(of_row, x, axes, keep)
 
 
 def _gathering(op: Op) -> Callable[..., Array]:
@@ -245,4 +289,11 @@ TENSOR_MEANINGS: dict[Op, Callable[..., Any]] = {
     ops.Gather: _gathering(ops.Gather),
     ops.GatherElements: _gathering(ops.GatherElements),
     ops.MatMulInteger: _integer_product,
+}
+# In place of those above that hold over the reals alone.
+FLOAT_MEANINGS: dict[Op, Callable[..., Any]] = {
+    ops.Softmax: _of_row("Softmax"),
+    ops.LogSoftmax: _of_row("LogSoftmax"),
+    statistics.ReduceLogSumExp: _log_sum_exp,
+    ops.Resize: lambda dtype, x, *attrs: ops.Resize.run([x], attrs),
 }

@@ -20,17 +20,13 @@ import z3
 from eqsat.graph import DType
 from eqsat.graph.types import BOOL
 from eqsat.ops.bounds import Bounds, widest
-from eqsat.workbench.proofs.scalars import LITERAL, SELECT, VARIABLE, Line, number_of
+from eqsat.workbench.proofs.scalars import LITERAL, ROW, SELECT, VARIABLE, Line, number_of
 
 Expr = Any
 ODD = {"Atan", "Erf", "Sin", "Tan", "Tanh"}
 EVEN = {"Cos"}
 MAX_DENOMINATOR = 10  # of the fractions that a rounded constant may stand for
 MAX_POWER = 4  # that is multiplied out
-
-
-class Inexpressible(Exception):
-    """The reals have no infinity and no NaN."""
 
 
 def polynomial(x: Expr) -> Expr:
@@ -66,12 +62,13 @@ class Theory(ABC):
     def add(self, line: Line) -> None:
         args, self._conditions = [self.values[i] for i in line.args], []
         self.values.append(self._value(line, args))
-        needs = [self.defined[i] for i in line.args]
-        if line.op == "Where" and any(need is not None for need in needs[1:]):
-            needs[1:] = [z3.If(args[0], *(True if need is None else need for need in needs[1:]))]
-        known = {need.get_id(): need for need in (*needs, *self._conditions) if need is not None}
+        known = {need.get_id(): need for need in (*self.needs(line), *self._conditions) if need is not None}
         self.defined.append(reduce(z3.And, known.values()) if known else None)
         self._lines.append(line)
+
+    def needs(self, line: Line) -> list[Expr | None]:
+        """Where the operands have values. A kernel that fails does so even in the branch that a Where leaves out."""
+        return [self.defined[i] for i in line.args]
 
     def congruences(self) -> Iterator[Expr]:
         """An uninterpreted function gives equal results for equal arguments."""
@@ -198,22 +195,52 @@ class Theory(ABC):
 
 
 class Reals(Theory):
+    """An infinity or a NaN that the old side holds is some unknown number. Any other has no value."""
+
+    def __init__(self, old: int, finite: bool) -> None:
+        """The lines up to `old` are those of the old side. Unless they are `finite`, a variable may be NaN."""
+        super().__init__()
+        self._old, self._finite = old, finite
+        self._extremes: dict[str, Expr] = {}
+
+    def add(self, line: Line) -> None:
+        super().add(line)
+        if line.dtype == BOOL and self.defined[-1] is not None and self._lines[line.args[0]].dtype.kind == "f":
+            # Where its operand has no real value, as the root of -1 has none, a test still gives some answer.
+            other = self.uninterpreted(("test", line.op), [self.values[i] for i in line.args], self.sort(BOOL))
+            self.values[-1], self.defined[-1] = z3.If(self.defined[-1], self.values[-1], other), None
+
+    def needs(self, line: Line) -> list[Expr | None]:
+        needs = super().needs(line)
+        if line.op == "Where" and line.dtype.kind == "f" and any(need is not None for need in needs[1:]):
+            needs[1:] = [z3.If(self.values[line.args[0]], *(True if need is None else need for need in needs[1:]))]
+        return needs
+
     def float_sort(self, dtype: DType) -> Any:
         return z3.RealSort(self.context)
 
     def float_number(self, value: float, dtype: DType) -> Expr:
         """The float nearest to 1/6 or to the root of 2 stands for that number."""
         if not math.isfinite(value):
-            raise Inexpressible
+            return self._extreme(value)
         if dtype.type(float(simple := Fraction(value).limit_denominator(MAX_DENOMINATOR))) == value:
             return z3.RealVal(simple, self.context)
         if square := next((q for q in (0.5, 2) if dtype.type(math.sqrt(q)) == value), None):
             return self._root(z3.RealVal(square, self.context))
         return z3.RealVal(Fraction(value), self.context)
 
+    def _extreme(self, value: float) -> Expr:
+        name, sort = str(abs(value)), z3.RealSort(self.context)
+        if len(self.values) <= self._old:
+            self._extremes.setdefault(name, z3.FreshConst(sort))
+        if name not in self._extremes:
+            self._conditions.append(self.number(False, BOOL))
+            return z3.FreshConst(sort)
+        return -self._extremes[name] if value < 0 else self._extremes[name]
+
     def bound(self, value: float, dtype: DType) -> Expr:
-        if not math.isfinite(value):
-            raise Inexpressible
+        if not math.isfinite(value):  # a range of one infinity, which is some unknown number too
+            return z3.FreshConst(self.sort(dtype))
         return z3.RealVal(Fraction(value), self.context) if dtype.kind == "f" else self.number(value, dtype)
 
     def read_float(self, value: Expr, dtype: DType) -> float:
@@ -234,7 +261,7 @@ class Reals(Theory):
         x = args[0]
         match line.op:
             case "IsNaN":
-                return self.number(False, BOOL)
+                return self.number(False, BOOL) if self._finite else None
             case "Floor":
                 return z3.ToReal(z3.ToInt(x))
             case "Ceil":
@@ -357,6 +384,10 @@ class Floats(Theory):
                 return x <= y
             case "Min" | "Max":
                 return z3.If(z3.fpIsNaN(y, context), nan, self.ordered(line, args, dtype))
+            case name if name == ROW and line.attrs == ("Softmax",):
+                value = self.uninterpreted(line.attrs, args, x.sort())
+                self.facts.append(z3.Implies(z3.And(*map(self.is_finite, args)), self.is_finite(value)))
+                return value
             case name if name in ODD | EVEN:
                 value = self.uninterpreted(name, [z3.fpAbs(x, context)], x.sort())
                 signed = value if name in EVEN else z3.If(z3.fpIsNegative(x, context), z3.fpNeg(value, context), value)
@@ -382,6 +413,7 @@ class Floats(Theory):
         if operation is z3.fpAdd:  # x - x has no sign to speak of
             cancels = z3.And(a == b, z3.Xor(minus_x, minus_y))
             self.facts.append(z3.Implies(cancels, z3.Or(z3.fpIsZero(size, context), z3.fpIsNaN(size, context))))
+            self.facts.append(z3.Implies(z3.fpIsZero(sizes[1], context), size == sizes[0]))
         signed = z3.If(negative, z3.fpNeg(size, context), size)
         result = z3.If(z3.Or(z3.fpIsNaN(x, context), z3.fpIsNaN(y, context)), z3.fpNaN(x.sort()), signed)
         self.details.append(result == operation(nearest, x, y, context))

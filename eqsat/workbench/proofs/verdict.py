@@ -9,8 +9,8 @@ from eqsat.rules import Rule
 from eqsat.workbench.rule_check import Counterexample
 
 # The models of arithmetic, the strongest claim first.
-IDENTICAL, BITS, FLOATS, REALS = "the same operations", "bit-vectors", "IEEE floats", "the reals"
-THEORIES = (IDENTICAL, BITS, FLOATS, REALS)
+THEORIES = ("the same operations", "bit-vectors", "IEEE floats", "finite IEEE floats", "the reals")
+IDENTICAL, BITS, FLOATS, FINITE_FLOATS, REALS = THEORIES
 UNFIRED = "it fired on no small instance; give prove() a term on which it should, with examples=[...]"
 
 
@@ -21,7 +21,7 @@ class Coverage:
     instances: tuple[tuple[Term, Term], ...]
     theories: tuple[str, ...]  # those that some instance needed
     dtypes: tuple[str, ...]
-    all_shapes: bool  # pattern and result are fixed elementwise terms, so what holds for an element holds for all
+    all_shapes: bool  # the rule has no guard and nothing to draw but shapes, so what holds for an element holds for all
     rank: int  # the largest of any value in an instance
     size: int  # the same of any axis
     all_constants: bool  # otherwise, only for the elements that were drawn for them
@@ -49,6 +49,7 @@ class Proof:
     counterexample: Counterexample | None = None  # has been run with the numpy kernels
     reason: str = ""  # for which it is unknown
     parts: Mapping[str, "Proof"] = field(default_factory=dict)
+    unfired: tuple[Term, ...] = ()  # those of its alternative patterns of which nothing is proved
 
     def __bool__(self) -> bool:
         return self.status == "proved"
@@ -56,11 +57,15 @@ class Proof:
     @property
     def scope(self) -> str:
         """What is proved, in words."""
+        if not self.coverage:
+            return ""
+        names = [name for name, part in self.parts.items() if part.reason == UNFIRED]
+        names += [f"{pattern} with {name}" for name, part in self.parts.items() for pattern in part.unfired]
+        names += map(str, self.unfired)
+        unfired = f" (it never fired on {', '.join(names)})" if names else ""
         if not self.parts:
-            return str(self.coverage or "")
-        unfired = ", ".join(name for name, part in self.parts.items() if part.reason == UNFIRED)
-        count = f"{sum(map(bool, self.parts.values()))} of {len(self.parts)} operators"
-        return f"{count}{f' (it never fired on {unfired})' * bool(unfired)}: {self.coverage}" if self.coverage else ""
+            return f"{self.coverage}{unfired}"
+        return f"{sum(map(bool, self.parts.values()))} of {len(self.parts)} operators{unfired}: {self.coverage}"
 
     def __repr__(self) -> str:
         if self.counterexample:

@@ -3,13 +3,14 @@
 import math
 import random
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 from eqsat.graph import Array, Dim, DType, Shape, dims
 from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
-from eqsat.ops.bounds import INF, Bounds, widest
+from eqsat.ops.bounds import INF, Bounds, meet, widest
 
 T = TypeVar("T")
 SIZES = {name: dims.size(name) for name in ("m", "n")}
@@ -86,10 +87,13 @@ class Draw:
 
     def bounds(self, dtype: DType) -> Bounds:
         """What a graph might have shown about a value."""
-        whole = widest(dtype)
-        known = (Bounds(0, INF), Bounds(-4, 4), Bounds(0, 1), Bounds(1, 6), Bounds(-INF, 0), Bounds(0, INF, True))
-        low, high, nan = self.pick((*[whole] * 9, *known))
-        return Bounds(max(low, whole.low), min(high, whole.high), nan and whole.nan)
+        return self.pick((*[widest(dtype)] * 10, *known_ranges(dtype)))
+
+
+@cache
+def known_ranges(dtype: DType) -> tuple[Bounds, ...]:
+    ends = ((0, INF), (-4, 4), (0, 1), (1, 6), (-INF, 0), (-1, 1), (-6, -1))
+    return tuple(meet(widest(dtype), known) for known in (*(Bounds(*pair) for pair in ends), Bounds(0, INF, True)))
 
 
 def elements(rng: random.Random, dtype: DType, shape: tuple[int, ...], bounds: Bounds, wildness: int) -> Array:

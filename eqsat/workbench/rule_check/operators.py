@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 Drawer = Callable[["Place"], Any]
 DRAWERS: dict[Op, Drawer] = {}
+EPSILONS = (2**-10, 2**-3)
 
 _KINDS = {
     name: kinds
@@ -118,7 +119,7 @@ def _window(p: Place, length: Dim) -> Window:
     start, stop = p.draw.among(0, 0, 0, 1, 1, 2, -1, -2, SIZES["n"]), p.draw.among(END, END, END, 1, 2, 3, -1, length)
     if p.draw.chance(0.1):
         return window(p.draw.among(-1, start), p.draw.among(-END, start), p.draw.pick((-1, -2)), length)
-    return window(start, stop, p.draw.pick((*[1] * 7, 2)), length)
+    return window(start, stop, p.draw.pick((*[1] * 14, 2, 3)), length)
 
 
 @draws(ops.Slice)
@@ -180,7 +181,10 @@ def _pad(p: Place) -> None:
     x = p.operand(0, tuple(inner))
     p.attr("pads", tuple(pads[: x.rank]))
     p.attr("mode", p.draw.pick(("constant", "constant", "edge", "reflect", "wrap")))
-    if p.attr("value", literal(p.draw.pick((0, 0, 1)), x.dtype)).dtype != x.dtype:
+    if (
+        p.attr("value", literal(p.draw.pick((0, 0, 0, 0, 1, -1 if x.dtype.kind in "fi" else 1)), x.dtype)).dtype
+        != x.dtype
+    ):
         raise Mismatch("the element types differ")
 
 
@@ -229,7 +233,7 @@ def _integer_matmul(p: Place) -> None:
 def _gemm(p: Place) -> None:
     rows, columns = (*p.draw.shape(2), *p.shape)[-2:]
     flip_a, flip_b = p.attr("flip_a", p.draw.chance(0.3)), p.attr("flip_b", p.draw.chance(0.3))
-    p.attr("alpha", 0.5)
+    p.attr("alpha", p.draw.pick((0.5, -2.0)))
     a = p.operand(0, (rows, p.draw.dim())[:: -1 if flip_a else 1])
     b = p.operand(1, (a.shape[not flip_a], columns)[:: -1 if flip_b else 1])
     if p.count > 2:
@@ -237,8 +241,10 @@ def _gemm(p: Place) -> None:
 
 
 def _sliding(p: Place, kernel: tuple[int, ...]) -> Sliding:
-    strides, dilations = (tuple(1 + p.draw.chance(odds) for _ in kernel) for odds in (0.15, 0.1))
-    same = tuple(((size - 1) // 2, size // 2) for size in kernel)
+    strides, dilations = (tuple(p.draw.pick((*[1] * 16, 2, 2, 2, 3)) for _ in kernel) for _ in range(2))
+    most = 2 if "kernel" in p.op.attrs else 3  # runtimes want a pool's pads to be smaller than its kernel
+    reaches = [(size - 1) * min(dilation, most) for size, dilation in zip(kernel, dilations)]
+    same = tuple((reach // 2, reach - reach // 2) for reach in reaches)
     uneven = tuple((p.draw.below(size), p.draw.below(size)) for size in kernel)
     return p.attr("sliding", Sliding(strides, dilations, p.draw.pick((same, ((0, 0),) * len(kernel), same, uneven))))
 
@@ -255,9 +261,9 @@ def _conv(p: Place) -> None:
     groups = p.attr("groups", p.draw.pick((1, 1, outputs, math.gcd(outputs, 2))))
     x = p.operand(0, replaced(shape, 1, outputs if p.draw.chance(0.5) else groups * p.draw.size()))
     (inputs,), kernel = concrete(x.shape[1:2]), tuple(p.draw.pick((1, 1, 3, 2)) for _ in x.shape[2:])
-    _sliding(p, kernel)
+    sliding = _sliding(p, kernel)
     if "output_padding" in p.op.attrs:
-        p.attr("output_padding", (0,) * len(kernel))
+        p.attr("output_padding", tuple(map(p.draw.below, sliding.strides)))
         w = p.operand(1, (inputs, outputs // groups, *kernel))
     else:
         w = p.operand(1, (outputs, inputs // groups, *kernel))
@@ -295,7 +301,7 @@ def _batch_norm(p: Place) -> None:
     channels = p.operand(0, p.shape).shape[1:2]
     for i in range(1, 5):
         p.operand(i, channels, bounds=Bounds(0.25, 4) if i == 4 else None)
-    p.attr("epsilon", 2**-10)
+    p.attr("epsilon", p.draw.pick(EPSILONS))
 
 
 @draws(ops.LayerNorm, ops.RMSNorm)
@@ -303,7 +309,7 @@ def _norm(p: Place) -> None:
     x, count = p.operand(0, p.shape or (2,)), p.attr("count", p.draw.pick((1, 1, 1, 2)))
     for i in range(1, p.count):
         p.operand(i, x.shape[-count:])
-    p.attr("epsilon", 2**-10)
+    p.attr("epsilon", p.draw.pick(EPSILONS))
 
 
 def _by_head(p: Place) -> Shape:
@@ -345,7 +351,7 @@ def _instance_norm(p: Place) -> None:
     channels = p.operand(0, p.shape if len(p.shape) > 2 else p.draw.shape(3)).shape[1:2]
     for i in (1, 2):
         p.operand(i, channels)
-    p.attr("epsilon", 2**-10)
+    p.attr("epsilon", p.draw.pick(EPSILONS))
 
 
 @draws(Quantize, Dequantize)

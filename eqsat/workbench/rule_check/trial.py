@@ -72,9 +72,13 @@ def compared(
     wrong = wanted != got
     if wanted.dtype.kind == "f" and wrong.any():
         wrong &= ~(np.isnan(wanted) & (np.isnan(got) | bool(tags)))
-        if wrong.any() and may_round(old, new, tags):
+        if wrong.any() and _may_round(old, new, tags):
             noisy = [trace(old, _disturbed(step, rng))[old] for _ in range(NOISE_RUNS)]
             wrong &= ~_within_noise(wanted, got, noisy, bool(tags))
+        if wrong.any() and Tag.ROUNDING in tags and any(map(_is_product, parts_of(old))):
+            if Tag.FINITE in tags and _has_huge_factor(before):
+                raise Undecided
+            wrong &= ~_is_normwise_error(old, new, step, rng)
     if not wrong.any():
         return None
     place = tuple(np.argwhere(wrong)[0].tolist())
@@ -98,6 +102,52 @@ def _disturbed(step: Step, rng: random.Random) -> Step:
     return disturbed
 
 
+def _blurred(step: Step, rng: random.Random) -> Step:
+    """`step`, where each factor of a product has an error of two units in the last place of its largest element."""
+    noise = np.random.default_rng(rng.getrandbits(32))
+
+    def blurred(factor: Array) -> Array:
+        unit = np.abs(factor).max(initial=0) * np.finfo(factor.dtype).eps
+        with np.errstate(all="ignore"):
+            return np.asarray(factor + noise.integers(-2, 3, factor.shape) * unit, factor.dtype)
+
+    return lambda term, xs: step(term, [*map(blurred, xs[:2]), *xs[2:]] if _is_product(term) else xs)
+
+
+def _has_huge_factor(values: Mapping[Term, Any]) -> bool:
+    """Whether two elements of a product's factor can overflow when they are added."""
+    factors = (values[arg] for term in values if _is_product(term) for arg in term.args[:2])
+    return any(np.abs(factor).max(initial=0) > np.finfo(factor.dtype).max / 2 for factor in factors)
+
+
+def _is_normwise_error(old: Term, new: Term, step: Step, rng: random.Random) -> Any:
+    """Where the difference is the new term's rounding, and is small beside the factors of the old one's products.
+
+    Strassen's product is only that accurate: an element that is exactly 0 gets a share of its neighbours' errors.
+    """
+    wanted, got = (trace(side, step)[side] for side in (old, new))
+    blurred = [trace(old, _blurred(step, rng))[old] for _ in range(NOISE_RUNS)]
+    noisy = [trace(new, _disturbed(step, rng))[new] for _ in range(NOISE_RUNS)]
+    is_finite = np.isfinite([got, *blurred, *noisy]).all(0)
+    return is_finite & _within_noise(wanted, got, blurred, False) & _within_noise(got, wanted, noisy, False)
+
+
+def has_value(term: Term, sizes: Mapping[str, int]) -> bool:
+    """Whether its operands fit at these sizes. It may still reject some elements, as a quotient of integers does."""
+
+    def step(part: Term, operands: list[Any]) -> Any:
+        if part.op is Input:
+            return np.zeros([dims.evaluate(dim, sizes) for dim in part.shape], part.dtype)
+        if Trait.ELEMENTWISE in part.op.traits:
+            return np.zeros(np.broadcast_shapes(*map(np.shape, operands)), part.dtype)
+        return kernels({}, sizes)(part, operands)
+
+    try:
+        return all(_has_its_type(part, value, sizes) for part, value in trace(term, step).items())
+    except REJECTIONS:
+        return False
+
+
 def _has_its_type(term: Term, value: Any, sizes: Mapping[str, int]) -> bool:
     """numpy broadcasts where an operator may not."""
     if isinstance(value, list) or term.facts.shape is None:
@@ -105,14 +155,18 @@ def _has_its_type(term: Term, value: Any, sizes: Mapping[str, int]) -> bool:
     return bool(value.dtype == term.dtype and value.shape == tuple(dims.evaluate(dim, sizes) for dim in term.shape))
 
 
-def may_round(old: Term, new: Term, tags: Tag) -> bool:
-    """Whether the two sides need agree only over the reals."""
+def _may_round(old: Term, new: Term, tags: Tag) -> bool:
+    """Whether the kernels of two equal sides may round differently."""
     return Tag.ROUNDING in tags or any(map(_sums, parts_of(old))) or _fuses_halves(new)
 
 
 def _sums(term: Term) -> bool:
     """Whether it adds many numbers, in an order that is the runtime's to choose."""
     return bool(term.args) and not term.op.traits & (Trait.ELEMENTWISE | Trait.MOVES | Trait.VIEW)
+
+
+def _is_product(term: Term) -> bool:
+    return _sums(term) and len(term.args) > 1 and all(arg.dtype.kind == "f" for arg in term.args)
 
 
 def _fuses_halves(term: Term) -> bool:
