@@ -58,7 +58,7 @@ NOT_NEGATIVE = click.FloatRange(min=0)
 )
 @click.option("--input-shapes", multiple=True, callback=shapes, metavar="NAME:N,N,...", help="Fix an input's shape.")
 @click.option("--dims", multiple=True, callback=sizes, metavar="DIM=N,...", help="Fix named dimensions.")
-@click.option("--distinct-dims", is_flag=True, help="Input dimensions of one name may differ.")
+@click.option("--distinct-dims", is_flag=True, help="Dimensions of one name may differ, even where they meet.")
 @click.option("--outputs", multiple=True, metavar="NAME,...", help="Make these values the outputs.")
 @click.option("--protect", multiple=True, metavar="NAME,...", help="Keep these values, and the nodes that make them.")
 @click.option(
