@@ -15,7 +15,7 @@ import eqsat
 from eqsat import LIBRARY, ops, prove
 from eqsat.api.options import rules_in
 from eqsat.graph import dims
-from eqsat.graph.types import FLOAT32, FLOATS, INTEGERS
+from eqsat.graph.types import BFLOAT16, FLOAT32, FLOATS, INTEGERS
 from eqsat.ops import (
     Abs,
     Cast,
@@ -96,6 +96,9 @@ PLANTED = {
     "an instance that random inputs do not suit": rule(
         "r", Sqrt(x - 9), lambda x: Sqrt(x - 9) if x.rank else Sqrt(x - 9) * 2, **LOOSE
     ),
+    "a quotient that is sliced away": rule(
+        "r", Abs(-x), lambda x: Concat([Abs(x), x / (x - 77)], 0)[:2], when=lambda x: x.shape == (2,), dtypes=["int32"]
+    ),
     "dilation": rule("r", Conv(x, y, s, t), lambda root, x, y, s, t: without_dilation(root, x, y, s, t), **LOOSE),
     "the padding of a convolution": rule(
         "r", Conv(x + k, y, s, t), lambda x, k, y, s, t: shifted(x, k, y, s, t), **LOOSE
@@ -128,6 +131,7 @@ OVERSTATED = {
     "a shifted softmax": rule("r", ops.Softmax(x + 1, p), ops.Softmax(x, p), tags=FINITE, **SINGLE),
     "a regrouped product": rule("r", (x @ y) @ z, x @ (y @ z), when=lambda y: y.rank == 2, **SINGLE),
     "a product with zeros": rule("r", x @ zeros, lambda root: filled(root, 0), **SINGLE),
+    "anything at all of a mask": rule("r", ops.Max(x, x - math.inf), -x, tags=FINITE, **SINGLE),
     "a missing value": rule("r", Where(IsNaN(x), 0, x), x, tags=ROUNDING, **SINGLE),
     "a NaN from finite inputs": rule("r", Where(IsNaN(Sqrt(x)), 0, x), x, tags=FINITE, **SINGLE),
     "the same over the reals": rule("r", Where(IsNaN(Sqrt(x)), 0, x), x, **LOOSE),
@@ -156,6 +160,15 @@ def test_all_shapes_is_said_only_where_nothing_else_was_drawn():
     ):
         proof = prove(wrong, instances=2)
         assert proof and "all shapes" not in repr(proof)
+
+
+def test_bfloat16_is_taken_as_a_float():
+    a, b, c = (eqsat.tensor(name, [2], BFLOAT16) for name in "abc")
+    regroup = rule("r", (x + y) + z, x + (y + z), dtypes=[BFLOAT16])
+    with patch("eqsat.workbench.proofs.cases.PATIENCE", 0):  # no drawn instance has this type
+        assert prove(regroup, [(a + b) + c]).status == "refuted"
+        assert prove(replace(regroup, tags=ROUNDING), [(a + b) + c]).coverage.arithmetic == "the reals"
+        assert prove(rule("r", x + x, x * 2, dtypes=[BFLOAT16]), [a + a]).coverage.arithmetic == "IEEE floats"
 
 
 def test_a_pattern_that_never_fired_is_named():

@@ -10,6 +10,7 @@ import numpy as np
 
 from eqsat.graph import Array, DType, Mismatch, dims
 from eqsat.graph.constants import Constant, Deferred
+from eqsat.graph.types import FLOATS
 from eqsat.ops import Const, Fill, Input, Sliding, Term, Trait
 from eqsat.ops.facts import of_constant
 from eqsat.ops.folding import Unfaithful
@@ -175,7 +176,7 @@ def is_elementwise(*terms: Term) -> bool:
 def only_moves_and_maps(*terms: Term) -> bool:
     """Whether no operator in them combines floats from several places."""
     simple = Trait.ELEMENTWISE | Trait.MOVES | Trait.VIEW
-    return all(part.op.traits & simple for part in parts_of(*terms) if part.args and part.args[0].dtype.kind == "f")
+    return all(part.op.traits & simple for part in parts_of(*terms) if part.args and part.args[0].dtype in FLOATS)
 
 
 def has_only_shapes_to_draw(rule: Rule) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from eqsat.graph import Array, DType, Mismatch
 from eqsat.graph.constants import Constant, Literal
+from eqsat.graph.types import FLOATS
 from eqsat.ops import Const, Gather, GatherElements, Input, Term
 from eqsat.ops.bounds import Bounds, widest
 from eqsat.ops.folding import Unfaithful
@@ -124,7 +125,7 @@ def _furthest(start: int, end: int, take: Callable[[int], bool]) -> None:
 
 def _furthest_number(start: float, end: float, dtype: DType, take: Callable[[float], bool]) -> None:
     """The same among the numbers of a type. Floats are counted from 0, as their bits do."""
-    if dtype.kind != "f":
+    if dtype not in FLOATS:
         return _furthest(int(start), int(end), take)
     bits = f"i{dtype.itemsize}"
     first, last = (int(np.array(abs(x), dtype).view(bits)) * (-1 if x < 0 else 1) for x in (start, end))

@@ -4,11 +4,13 @@ import importlib.util
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from eqsat.graph import Array, Graph, Mismatch, dims
+from eqsat.graph.types import BOOL, FLOATS
 from eqsat.ops import Input, Term
 from eqsat.ops.folding import Unfaithful
 from eqsat.ops.interpreter import parts_of
@@ -16,13 +18,13 @@ from eqsat.rules import Rule, RuleError, Tag
 from eqsat.support.errors import EqsatError, brief
 from eqsat.workbench.proofs import cases, edges
 from eqsat.workbench.proofs.cases import Case, Raised, cases_at
-from eqsat.workbench.proofs.scalars import by_cases, claim_of
-from eqsat.workbench.proofs.symbolic import Unmodelled, formulas
+from eqsat.workbench.proofs.scalars import Scalar, by_cases, claim_of, lifted
+from eqsat.workbench.proofs.symbolic import Unmodelled, divisions_by_zero, formulas
 from eqsat.workbench.proofs.verdict import (
     BITS,
-    FINITE_FLOATS,
-    FLOATS,
+    FINITE_IEEE,
     IDENTICAL,
+    IEEE,
     REALS,
     THEORIES,
     UNFIRED,
@@ -205,14 +207,15 @@ class _Prover:
         if not old.size:
             raise Undecided
         rounds, finite = Tag.ROUNDING in self.rule.tags, Tag.FINITE in self.rule.tags
-        floats = REALS if rounds else FINITE_FLOATS if finite else FLOATS
+        floats = REALS if rounds else FINITE_IEEE if finite else IEEE
         used = {IDENTICAL}
         if self.rule.tags and not cases.only_moves_and_maps(case.old, case.new):
             used.add(floats)  # the formulas themselves hold only as far as the tags say
-        for a, b, indices in (split for pair in zip(old.flat, new.flat, strict=True) for split in by_cases(*pair)):
+        pairs = [*zip(old.flat, new.flat, strict=True), *self.new_divisors(case, sizes)]
+        for a, b, indices in (split for pair in pairs for split in by_cases(*pair)):
             if a is not b:
                 claim, keys = claim_of(a, b)
-                has_floats = any(line.dtype.kind == "f" for line in claim.lines)
+                has_floats = any(line.dtype in FLOATS for line in claim.lines)
                 answer = decide(claim, has_floats and rounds, finite, self.effort)
                 theory = floats if has_floats else BITS
                 if (
@@ -221,7 +224,7 @@ class _Prover:
                     and claim.has_extremes
                     and decide(claim, False, False, self.effort).holds
                 ):
-                    answer, theory = Answer(True), FLOATS
+                    answer, theory = Answer(True), IEEE
                 for suspect in answer.suspects:
                     self.replay(case, sizes, indices | {keys[line]: value for line, value in suspect.items()})
                 if not answer.holds:
@@ -229,6 +232,13 @@ class _Prover:
                     raise _Open(f"{doubt} with {theory}")
                 used.add(theory)
         return used
+
+    def new_divisors(self, case: Case, sizes: Mapping[str, int]) -> list[tuple[Scalar, Scalar]]:
+        """The claims that the result divides integers by 0 only where the matched term does."""
+        old, new = (divisions_by_zero(side, sizes, case.constants, self.rule.tags) for side in (case.old, case.new))
+        known = set(map(id, old))
+        fails = reduce(lambda a, b: a.apply("Or", b), old, lifted(False, BOOL))
+        return [(fails, fails.apply("Or", test)) for test in new if id(test) not in known]
 
     def inputs(self, case: Case, sizes: Mapping[str, int]) -> dict[Any, Array]:
         leaves = [part for part in parts_of(case.old, case.new) if part.op is Input]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from eqsat.graph import DType
+from eqsat.graph.types import FLOATS
 from eqsat.ops.bounds import Bounds
 
 # Besides these, a formula's `op` is the name of an elementwise operator.
@@ -85,7 +86,7 @@ def lifted(value: Any, dtype: DType) -> Scalar:
     if isinstance(value, Scalar):
         return value
     number = dtype.type(value).item()
-    return scalar(LITERAL, dtype, (), (number.hex() if dtype.kind == "f" else number,))
+    return scalar(LITERAL, dtype, (), (number.hex() if dtype in FLOATS else number,))
 
 
 def number_of(attr: Any) -> Any:
@@ -128,7 +129,7 @@ def unordering(operands: Iterable[Scalar], finite: bool) -> Callable[[Scalar], S
 
     def unordered(formula: Scalar) -> Scalar:
         if id(formula) not in done:
-            if formula.op in ("Add", "Mul") and formula.dtype.kind == "f":
+            if formula.op in ("Add", "Mul") and formula.dtype in FLOATS:
                 done[id(formula)] = _gathered(formula.op, formula.dtype, map(unordered, chain(formula)), finite)
             else:
                 done[id(formula)] = scalar(formula.op, formula.dtype, (*map(unordered, formula.args),), formula.attrs)
@@ -154,9 +155,13 @@ def _gathered(op: str, dtype: DType, items: Iterable[Scalar], finite: bool) -> S
     if op == "Add" or len(kept) > 2:
         return scalar(SUM if op == "Add" else PRODUCT, dtype, kept)
     for zero, other in (kept, kept[::-1]):
-        if _number_in(zero) == 0 and (math.isfinite(_number_in(other)) or (finite and other.op == VARIABLE)):
+        if _number_in(zero) == 0 and (math.isfinite(_number_in(other)) or (finite and _is_given(other))):
             return zero
     return scalar(op, dtype, kept)
+
+
+def _is_given(formula: Scalar) -> bool:
+    return formula.op == VARIABLE or (formula.op == SELECT and all(map(_is_given, formula.args[1:])))
 
 
 def _number_in(formula: Scalar) -> Any:

@@ -20,7 +20,7 @@ class Answer(NamedTuple):
 
 @lru_cache(maxsize=1 << 14)
 def decide(claim: Claim, over_reals: bool, finite: bool, effort: int) -> Answer:
-    """`finite` assumes finite variables, and an old side in which nothing is infinite and whose result is no NaN."""
+    """`finite` assumes finite variables, and an old side in which nothing overflows and whose result is no NaN."""
     theory = Reals(claim.old, finite) if over_reals else Floats()
     for line in claim.lines:
         theory.add(line)
@@ -51,10 +51,17 @@ def _failure(theory: Theory, claim: Claim, finite: bool) -> Iterator[Expr]:
     if before is not None:
         yield before
     if finite and isinstance(theory, Floats):
-        for i, (line, x) in enumerate(zip(claim.lines[: claim.old + 1], theory.values)):
-            if z3.is_fp(x):
-                is_given = line.op == VARIABLE or i == claim.old
-                yield theory.is_finite(x) if is_given else z3.Not(z3.fpIsInf(x, theory.context))
+        yield from _finiteness(theory, claim._replace(lines=claim.lines[: claim.old + 1]))
+
+
+def _finiteness(theory: Floats, old: Claim) -> Iterator[Expr]:
+    """Beside a stored infinity, as in a mask, to assume that nothing is infinite would be to assume everything."""
+    may_be_infinite = old.has_extremes
+    for i, (line, x) in enumerate(zip(old.lines, theory.values)):
+        if z3.is_fp(x) and (line.op == VARIABLE or i == old.old):
+            yield z3.Not(z3.fpIsNaN(x, theory.context))
+        if z3.is_fp(x) and (line.op == VARIABLE or not may_be_infinite):
+            yield z3.Not(z3.fpIsInf(x, theory.context))
 
 
 def _refinements(theory: Theory) -> Iterator[list[Expr]]:

@@ -15,11 +15,11 @@ import numpy as np
 from eqsat import ops
 from eqsat.graph import Array, DType, TensorType, dims
 from eqsat.graph.constants import Constant, Derived
-from eqsat.graph.types import BOOL, INT32
+from eqsat.graph.types import BOOL, INT32, INTEGERS
 from eqsat.ops import Const, Input, Op, Sliding, Term, Trait, statistics
 from eqsat.ops.bounds import Bounds, widest
 from eqsat.ops.facts import of_type
-from eqsat.ops.interpreter import resolved, trace
+from eqsat.ops.interpreter import parts_of, resolved, trace
 from eqsat.ops.op import Ref, ref
 from eqsat.rules import Tag
 from eqsat.support.errors import brief
@@ -67,6 +67,12 @@ def formulas(
         return _lifted(value.array(), value.dtype)
 
     return trace(term, step)[term]
+
+
+def divisions_by_zero(term: Term, sizes: Mapping[str, int], free: Collection[Constant], tags: Tag) -> list[Scalar]:
+    """For each integer divisor, whether it is 0. That stops a kernel even if the quotient is then sliced away."""
+    quotients = (part for part in parts_of(term) if part.op in (ops.Div, ops.Mod, ops.FMod) and part.dtype in INTEGERS)
+    return [_test("Equal", x, 0) for part in quotients for x in formulas(part.args[1], sizes, free, tags).flat]
 
 
 def _applied(op: Op, operands: list[Any], attrs: tuple[Any, ...], term: Term, tags: Tag) -> Any:

@@ -18,7 +18,7 @@ import numpy as np
 import z3
 
 from eqsat.graph import DType
-from eqsat.graph.types import BOOL
+from eqsat.graph.types import BOOL, FLOATS, finfo
 from eqsat.ops.bounds import Bounds, widest
 from eqsat.workbench.proofs.scalars import LITERAL, ROW, SELECT, VARIABLE, Line, number_of
 
@@ -77,12 +77,12 @@ class Theory(ABC):
                 yield z3.Implies(z3.And(*map(operator.eq, xs, ys)), x == y)
 
     def sort(self, dtype: DType) -> Any:
-        if dtype.kind == "f":
+        if dtype in FLOATS:
             return self.float_sort(dtype)
         return z3.BoolSort(self.context) if dtype == BOOL else z3.BitVecSort(8 * dtype.itemsize, self.context)
 
     def number(self, value: Any, dtype: DType) -> Expr:
-        if dtype.kind == "f":
+        if dtype in FLOATS:
             return self.float_number(float(value), dtype)
         return z3.BoolVal(bool(value), self.context) if dtype == BOOL else z3.BitVecVal(int(value), self.sort(dtype))
 
@@ -95,7 +95,7 @@ class Theory(ABC):
     def read(self, model: Any, x: Expr, dtype: DType) -> Any:
         """The value of a variable in a counterexample."""
         value = model.eval(x, model_completion=True)
-        if dtype.kind == "f":
+        if dtype in FLOATS:
             return self.read_float(value, dtype)
         return z3.is_true(value) if dtype == BOOL else value.as_signed_long() if dtype.kind == "i" else value.as_long()
 
@@ -124,7 +124,7 @@ class Theory(ABC):
         dtype = self._lines[line.args[0]].dtype
         if line.op == "Cast":
             return self._cast(args[0], dtype, line.dtype)
-        family = self.on_floats if dtype.kind == "f" else self._on_booleans if dtype == BOOL else self._on_integers
+        family = self.on_floats if dtype in FLOATS else self._on_booleans if dtype == BOOL else self._on_integers
         value = family(line, args, dtype)
         return self.uninterpreted((line.op, line.attrs), args, self.sort(line.dtype)) if value is None else value
 
@@ -171,7 +171,7 @@ class Theory(ABC):
             return z3.If(x, self.number(1, target), self.number(0, target))
         if target == BOOL:
             return z3.Not(z3.fpIsZero(x, self.context)) if z3.is_fp(x) else x != 0
-        if "f" in (source.kind, target.kind):
+        if source in FLOATS or target in FLOATS:
             return self.cast_float(x, source, target)
         if (more := 8 * (target.itemsize - source.itemsize)) <= 0:
             return z3.Extract(8 * target.itemsize - 1, 0, x)
@@ -205,14 +205,14 @@ class Reals(Theory):
 
     def add(self, line: Line) -> None:
         super().add(line)
-        if line.dtype == BOOL and self.defined[-1] is not None and self._lines[line.args[0]].dtype.kind == "f":
+        if line.dtype == BOOL and self.defined[-1] is not None and self._lines[line.args[0]].dtype in FLOATS:
             # Where its operand has no real value, as the root of -1 has none, a test still gives some answer.
             other = self.uninterpreted(("test", line.op), [self.values[i] for i in line.args], self.sort(BOOL))
             self.values[-1], self.defined[-1] = z3.If(self.defined[-1], self.values[-1], other), None
 
     def needs(self, line: Line) -> list[Expr | None]:
         needs = super().needs(line)
-        if line.op == "Where" and line.dtype.kind == "f" and any(need is not None for need in needs[1:]):
+        if line.op == "Where" and line.dtype in FLOATS and any(need is not None for need in needs[1:]):
             needs[1:] = [z3.If(self.values[line.args[0]], *(True if need is None else need for need in needs[1:]))]
         return needs
 
@@ -241,16 +241,16 @@ class Reals(Theory):
     def bound(self, value: float, dtype: DType) -> Expr:
         if not math.isfinite(value):  # a range of one infinity, which is some unknown number too
             return z3.FreshConst(self.sort(dtype))
-        return z3.RealVal(Fraction(value), self.context) if dtype.kind == "f" else self.number(value, dtype)
+        return z3.RealVal(Fraction(value), self.context) if dtype in FLOATS else self.number(value, dtype)
 
     def read_float(self, value: Expr, dtype: DType) -> float:
         fraction = (value.approx(20) if z3.is_algebraic_value(value) else value).as_fraction()
         return float(min(max(fraction, -1e300), 1e300))
 
     def cast_float(self, x: Expr, source: DType, target: DType) -> Expr:
-        if source.kind != "f":
+        if source not in FLOATS:
             return z3.ToReal(z3.BV2Int(x, source.kind == "i"))
-        return x if target.kind == "f" else self.uninterpreted(("Cast", target), [polynomial(x)], self.sort(target))
+        return x if target in FLOATS else self.uninterpreted(("Cast", target), [polynomial(x)], self.sort(target))
 
     def on_floats(self, line: Line, args: list[Expr], dtype: DType) -> Expr | None:
         if line.op in ARITHMETIC:
@@ -326,7 +326,7 @@ class Floats(Theory):
     """IEEE 754, rounding to nearest. Two results count as equal if both are NaN, and so do the two zeros."""
 
     def float_sort(self, dtype: DType) -> Any:
-        limits = np.finfo(dtype)
+        limits = finfo(dtype)
         return z3.FPSort(limits.nexp, limits.nmant + 1, self.context)
 
     def float_number(self, value: float, dtype: DType) -> Expr:
@@ -340,7 +340,7 @@ class Floats(Theory):
         return float(np.array(bits, f"u{dtype.itemsize}").view(dtype))
 
     def differ(self, x: Expr, y: Expr, dtype: DType) -> Expr:
-        if dtype.kind != "f":
+        if dtype not in FLOATS:
             return super().differ(x, y, dtype)
         return z3.And(z3.Not(x == y), z3.Not(z3.fpEQ(x, y, self.context)))
 
@@ -349,8 +349,8 @@ class Floats(Theory):
 
     def cast_float(self, x: Expr, source: DType, target: DType) -> Expr:
         context, sort = self.context, self.sort(target)
-        if target.kind == "f":
-            convert = {"f": z3.fpFPToFP, "i": z3.fpSignedToFP, "u": z3.fpUnsignedToFP}[source.kind]
+        if target in FLOATS:
+            convert = {"i": z3.fpSignedToFP, "u": z3.fpUnsignedToFP}.get(source.kind, z3.fpFPToFP)
             return convert(z3.RNE(context), x, sort, context)
         # The limits of an integer type, the upper one exclusive, are powers of two that a double holds.
         low, high, _ = widest(target)

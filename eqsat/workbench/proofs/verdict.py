@@ -1,5 +1,6 @@
 """What a proof covers, or why there is none."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,7 +11,7 @@ from eqsat.workbench.rule_check import Counterexample
 
 # The models of arithmetic, the strongest claim first.
 THEORIES = ("the same operations", "bit-vectors", "IEEE floats", "finite IEEE floats", "the reals")
-IDENTICAL, BITS, FLOATS, FINITE_FLOATS, REALS = THEORIES
+IDENTICAL, BITS, IEEE, FINITE_IEEE, REALS = THEORIES
 UNFIRED = "it fired on no small instance; give prove() a term on which it should, with examples=[...]"
 
 
@@ -59,10 +60,12 @@ class Proof:
         """What is proved, in words."""
         if not self.coverage:
             return ""
-        names = [name for name, part in self.parts.items() if part.reason == UNFIRED]
-        names += [f"{pattern} with {name}" for name, part in self.parts.items() for pattern in part.unfired]
-        names += map(str, self.unfired)
-        unfired = f" (it never fired on {', '.join(names)})" if names else ""
+        operators: dict[str, list[str]] = defaultdict(list)  # that never fired at all, or in one pattern
+        for name, part in self.parts.items():
+            for where in [""] if part.reason == UNFIRED else (f"{pattern} with " for pattern in part.unfired):
+                operators[where].append(name)
+        gaps = [*(pattern + ", ".join(names) for pattern, names in sorted(operators.items())), *map(str, self.unfired)]
+        unfired = f" (it never fired on {'; '.join(gaps)})" if gaps else ""
         if not self.parts:
             return f"{self.coverage}{unfired}"
         return f"{sum(map(bool, self.parts.values()))} of {len(self.parts)} operators{unfired}: {self.coverage}"

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from eqsat.graph import Array, Dim, DType, Shape, dims
-from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64
+from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT32, INT64, finfo
 from eqsat.ops.bounds import INF, Bounds, meet, widest
 
 T = TypeVar("T")
@@ -104,7 +104,7 @@ def elements(rng: random.Random, dtype: DType, shape: tuple[int, ...], bounds: B
         if special and rng.random() < 0.4:
             value: float = rng.choice(special)
         else:
-            value = rng.uniform(-3, 3) if dtype.kind == "f" and wildness > WHOLE else int(rng.random() * 8) - 3
+            value = rng.uniform(-3, 3) if dtype in FLOATS and wildness > WHOLE else int(rng.random() * 8) - 3
         if value != value:
             return value if bounds.nan else min(max(0, bounds.low), bounds.high)
         return min(max(value if bounds.has(value) else -value, bounds.low), bounds.high)
@@ -113,9 +113,9 @@ def elements(rng: random.Random, dtype: DType, shape: tuple[int, ...], bounds: B
 
 
 def _special(dtype: DType) -> list[Any]:
-    if dtype.kind != "f":
+    if dtype not in FLOATS:
         low, high, _ = widest(dtype)
         return [0, 1, low, high, high - 1, high // 2 + 1, math.isqrt(int(high)) + 1]
-    limits = np.finfo(dtype)
+    limits = finfo(dtype)
     extremes = (limits.max, limits.min, limits.smallest_normal, limits.eps / 8, 1.5 / limits.eps)
     return [0.0, -0.0, 1.0, -1.0, INF, -INF, math.nan, *map(float, extremes)]

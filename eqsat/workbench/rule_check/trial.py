@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.graph import Array, Mismatch, dims
+from eqsat.graph.types import FLOATS, HALVES, finfo
 from eqsat.ops import Const, Input, Term, Trait
 from eqsat.ops.bounds import Bounds
 from eqsat.ops.interpreter import Step, kernels, parts_of, trace
@@ -40,7 +41,7 @@ def trial(old: Term, new: Term, tags: Tag, rng: random.Random) -> Counterexample
             shape = tuple(dims.evaluate(dim, sizes) for dim in term.shape)
             if min(shape, default=0) < 0:
                 raise Undecided
-            tame = tags and term.dtype.kind == "f"
+            tame = tags and term.dtype in FLOATS
             own = min(wildness, FRACTIONS) if tame else wildness
             inputs[term.attrs[0]] = elements(rng, term.dtype, shape, Bounds(*term.bounds), own)
     return compared(old, new, tags, inputs, sizes, rng)
@@ -70,7 +71,7 @@ def compared(
     if (wanted.dtype, wanted.shape) != (got.dtype, got.shape):
         return failure(f"{wanted.dtype}{list(wanted.shape)} becomes {got.dtype}{list(got.shape)}", got)
     wrong = wanted != got
-    if wanted.dtype.kind == "f" and wrong.any():
+    if wanted.dtype in FLOATS and wrong.any():
         wrong &= ~(np.isnan(wanted) & (np.isnan(got) | bool(tags)))
         if wrong.any() and _may_round(old, new, tags):
             noisy = [trace(old, _disturbed(step, rng))[old] for _ in range(NOISE_RUNS)]
@@ -92,12 +93,12 @@ def _disturbed(step: Step, rng: random.Random) -> Step:
 
     def disturbed(term: Term, operands: list[Any]) -> Any:
         array = step(term, operands)
-        if isinstance(array, list) or array.dtype.kind != "f":
+        if isinstance(array, list) or array.dtype not in FLOATS:
             return array
         if term.op is Const and array.size == 1 and array.item() in (0, 1, 2, 3):
             return array  # a number such as an exponent or the 0 of a comparison is meant exactly
         with np.errstate(all="ignore"):
-            return np.asarray(array * (1 + noise.integers(-2, 3, array.shape) * np.finfo(array.dtype).eps), array.dtype)
+            return np.asarray(array * (1 + noise.integers(-2, 3, array.shape) * finfo(array.dtype).eps), array.dtype)
 
     return disturbed
 
@@ -107,7 +108,7 @@ def _blurred(step: Step, rng: random.Random) -> Step:
     noise = np.random.default_rng(rng.getrandbits(32))
 
     def blurred(factor: Array) -> Array:
-        unit = np.abs(factor).max(initial=0) * np.finfo(factor.dtype).eps
+        unit = np.abs(factor).max(initial=0) * finfo(factor.dtype).eps
         with np.errstate(all="ignore"):
             return np.asarray(factor + noise.integers(-2, 3, factor.shape) * unit, factor.dtype)
 
@@ -117,7 +118,7 @@ def _blurred(step: Step, rng: random.Random) -> Step:
 def _has_huge_factor(values: Mapping[Term, Any]) -> bool:
     """Whether two elements of a product's factor can overflow when they are added."""
     factors = (values[arg] for term in values if _is_product(term) for arg in term.args[:2])
-    return any(np.abs(factor).max(initial=0) > np.finfo(factor.dtype).max / 2 for factor in factors)
+    return any(np.abs(factor).max(initial=0) > finfo(factor.dtype).max / 2 for factor in factors)
 
 
 def _is_normwise_error(old: Term, new: Term, step: Step, rng: random.Random) -> Any:
@@ -166,17 +167,17 @@ def _sums(term: Term) -> bool:
 
 
 def _is_product(term: Term) -> bool:
-    return _sums(term) and len(term.args) > 1 and all(arg.dtype.kind == "f" for arg in term.args)
+    return _sums(term) and len(term.args) > 1 and all(arg.dtype in FLOATS for arg in term.args)
 
 
 def _fuses_halves(term: Term) -> bool:
     """Whether it is a float16 composite such as Swish, whose kernel rounds once where its expansion rounds twice."""
-    return Trait.FUSED in term.op.traits and term.dtype == np.float16
+    return Trait.FUSED in term.op.traits and term.dtype in HALVES
 
 
 def _within_noise(wanted: Array, got: Array, noisy: list[Array], may_overflow: bool) -> Any:
     """Where the difference is no more than the old term's own rounding errors could make."""
-    limits = np.finfo(wanted.dtype)
+    limits = finfo(wanted.dtype)
     with np.errstate(all="ignore"):
         exact = wanted.astype(np.float64)
         spread = np.max([np.where(other == exact, 0, np.abs(other - exact)) for other in noisy], 0)
@@ -186,10 +187,10 @@ def _within_noise(wanted: Array, got: Array, noisy: list[Array], may_overflow: b
 
 
 def _hint(wanted: Array, got: Array, wrong: Array, tags: Tag) -> str:
-    if wanted.dtype.kind != "f" or tags:
+    if wanted.dtype not in FLOATS or tags:
         return ""
     if np.isnan(wanted[wrong]).all():
         return "; a rule that assumes finite inputs needs tags=FINITE"
     with np.errstate(all="ignore"):
-        close = np.allclose(wanted[wrong], got[wrong], 64 * np.finfo(wanted.dtype).eps, 0)
+        close = np.allclose(wanted[wrong], got[wrong], 64 * finfo(wanted.dtype).eps, 0)
     return "; a rule that holds over the reals needs tags=ROUNDING" if close else ""
