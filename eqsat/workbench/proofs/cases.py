@@ -154,7 +154,7 @@ def _kinds(value: Any, owner: Term) -> Iterator[Any]:
     if isinstance(value, Sliding):
         kernel = owner.args[1].shape[2:] if owner.args[1:] else owner.attrs[0]
         is_dilated = any(dilation > 1 and size != 1 for dilation, size in zip(value.dilations, kernel))
-        yield max(value.strides) > 1, is_dilated, value.padded
+        yield any(stride > 1 for stride in value.strides), is_dilated, value.padded
     elif isinstance(value, tuple):
         yield from (kind for item in value for kind in _kinds(item, owner))
     elif isinstance(value, int | float):
