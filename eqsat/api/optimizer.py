@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -143,12 +144,18 @@ def optimize(
 
 
 def captured(model: Any, *options: Any) -> Graph:
-    """The graph of a PyTorch module or program. `options` are those of `from_torch`."""
-    if not any(base.__module__.startswith("torch.") for base in type(model).__mro__):
+    """The graph of a PyTorch module, function or program. `options` are those of `from_torch`."""
+    if not is_for_torch(model):
         raise EqsatError("example_inputs, example_kwargs, dynamic_shapes and trainable are for PyTorch's models")
     from eqsat.formats.torch import from_torch
 
     return from_torch(model, *options)
+
+
+def is_for_torch(model: Any) -> bool:
+    """Whether it is one of PyTorch's objects, or a function that may call PyTorch."""
+    is_own = any(base.__module__.startswith("torch.") for base in type(model).__mro__)
+    return is_own or (callable(model) and "torch" in sys.modules)
 
 
 def _check_limits(budget: Budget | None, **limits: float | None) -> None:

@@ -42,6 +42,11 @@ class Result:
         """The result in the framework's own form: for ONNX, a ModelProto."""
         return self.graph.format.model(self.graph)
 
+    @cached_property
+    def source(self) -> str:
+        """For PyTorch: the result as a Python function. A module's or a function's `model` runs this very text."""
+        return self.graph.format.code(self.graph)
+
     def save(self, path: PathLike) -> None:
         """Writes the result atomically. `path` may be the input's own. External data goes to a file beside it."""
         self.graph.save(path)

@@ -29,6 +29,10 @@ def checked(
     Raises VerificationError if the check fails, or with `strict` if it does not verify.
     """
     source = model if before.format.name == "ONNX" and not isinstance(model, Graph) else None
+    if is_pytorch := before.format.name == "PyTorch":
+        from eqsat.api import in_torch
+
+        source = in_torch.own_runner
     known = twins(before, result._outcome)
     verification = verify(before, result.graph, feeds, tolerance, exact, twins=known, source=source, sizes=sizes)
     if verification.feeds is not None and verification.tolerance is not None:
@@ -37,6 +41,8 @@ def checked(
         causes = (blame(each, verification.feeds, limit) for each in (result._outcome, *result._outcome.restarts))
         cause = next(filter(None, causes), "")
         verification = replace(verification, detail=verification.detail + cause, feeds=None)
+    if is_pytorch and result.graph.format.is_differentiated and verification.status != "failed":
+        verification = in_torch.with_gradients_checked(verification, before, result.graph, feeds, sizes, tolerance)
     report = replace(result.report, verification=verification)
     if verification.status == "failed":
         raise VerificationError(f"verification failed: {verification.detail}", report)

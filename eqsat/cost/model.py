@@ -45,6 +45,7 @@ class Sizes:
     def __init__(self, graph: Graph, given: Mapping[str, Size] | None = None) -> None:
         self.named: dict[str, int] = {}
         self._stems: dict[str, str] = {}  # of the dimensions that go by a namesake's size
+        self._spans: dict[str, tuple[float, float]] = {}
         for type in graph.inputs.values():
             rank = len(type.shape or ())
             for axis, dim in enumerate(type.shape or ()):
@@ -53,6 +54,7 @@ class Sizes:
                 elif isinstance(dim, Sym) and dim.atom:
                     usual = BATCH if axis == 0 and rank > 1 else PIXELS if _is_image(type) else LENGTH
                     self.named.setdefault(dim.atom.name, usual)
+                    self._spans[dim.atom.name] = dim.span
         self.named.update(graph.format.typical_sizes(graph))
         told = {**graph.format.known_sizes(graph), **(given or {})}
         self.told = {name: ends_of(size) for name, size in told.items()}
@@ -67,7 +69,7 @@ class Sizes:
 
     def extremes(self) -> list[Sizes]:
         """Where a choice that suits the typical sizes is likeliest to lose: the corners of the ranges, and a middle."""
-        ranges = {name: ends for name in self.named if len(set(ends := self.told.get(name, PLAUSIBLE))) > 1}
+        ranges = {name: ends for name in self.named if len(set(ends := self.told.get(name) or self._range(name))) > 1}
         corners: Iterable[Sequence[int]] = itertools.product((0, 1), repeat=len(ranges))
         if len(ranges) > 3:  # all alike, or one apart
             ones = range(-1, min(len(ranges), MAX_APART))
@@ -75,6 +77,11 @@ class Sizes:
         points = [{name: ends[end] for (name, ends), end in zip(ranges.items(), corner)} for corner in corners]
         points.append({name: math.isqrt(max(self.named[name], 1) * high) for name, (_, high) in ranges.items()})
         return [self.at(point) for point in points if point]
+
+    def _range(self, name: str) -> tuple[int, int]:
+        """What the model admits, where it says so."""
+        low, high = self._spans.get(name, (0, math.inf))
+        return int(max(low, PLAUSIBLE[0])), int(high if high < math.inf else max(PLAUSIBLE[1], low, self.named[name]))
 
     def of(self, shape: Shape | None) -> tuple[int, ...]:
         if shape not in self._shapes:

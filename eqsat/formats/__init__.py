@@ -93,6 +93,8 @@ def load(model: Any, format: str | None = None) -> Graph:
         module, function = LIVE[kind]
         graph: Graph = getattr(importlib.import_module(module), function)(model)
         return graph
+    if callable(model):
+        raise EqsatError("a function of PyTorch's tensors needs example_inputs=(x, ...)")
     raise EqsatError(f"a model is a path, a framework's own object or an eqsat.Graph, not {type(model).__name__}")
 
 

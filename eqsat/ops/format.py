@@ -12,6 +12,7 @@ from eqsat.graph.types import UNKNOWN
 from eqsat.ops.facts import Facts
 from eqsat.ops.op import Op, Term
 from eqsat.ops.scope import Scope as Scope
+from eqsat.support.errors import EqsatError
 
 Feeds = Mapping[str, Array]
 Runner = Callable[[Feeds], list[Any]]
@@ -59,6 +60,10 @@ class Format(ABC):
     @abstractmethod
     def model(self, graph: Graph) -> Any:
         """The graph in the framework's own form."""
+
+    def code(self, graph: Graph) -> str:
+        """The graph as Python that runs."""
+        raise EqsatError(f"only a PyTorch result has a source, and this one is {self.name}; eqsat.show lists any graph")
 
     def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
         """What is known about each result of a node with no meaning. An unknown size may be given as None.

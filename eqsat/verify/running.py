@@ -42,10 +42,13 @@ def load(graph: Graph, source: Any = None, fused: bool = False) -> tuple[str, Ru
     """The runtime's name, and a runner that raises Refused.
 
     For ONNX alone: `source` is a file or message to run instead, and `fused` leaves the runtime's optimizer on.
+    For any format, `source` may be a function in the place of its `runner`.
     """
     with _refusals():
         if source is None and not fused:
             runtime, runner = graph.format.runner(graph)
+        elif callable(source):
+            runtime, runner = source(graph)
         else:
             from eqsat.formats.onnx.runtime import runner as onnx_runner
 

@@ -37,6 +37,8 @@ def optimized(module, *args, **options):
 
 def operators(model):
     """Those that a module or a program calls."""
+    if not hasattr(model, "graph"):
+        return list(model._code.operators)
     calls = (node.target for node in model.graph.nodes if node.op == "call_function")
     return [target._opname for target in calls if hasattr(target, "_opname")]
 

@@ -55,7 +55,7 @@ def layout(x, y):
         *(x.slice_scatter(-x[:, :2], 1, 1, 3), x.select_scatter(-x[:, 0], 1, -1), aten.copy(x, y)),
         *(F.pad(x, (1, 2, -1, 0), value=3), F.pad(x, (2, 1), "reflect"), F.pad(x, (0, 2), "replicate")),
         *(F.pixel_shuffle(x[..., None], 2), torch.zeros_like(x), x.new_ones(n, 2), torch.full((n,), 2.5)),
-        *(torch.arange(n), torch.arange(1, 2 * n, 3, dtype=torch.float32), torch.arange(n) // 2),
+        *(torch.arange(n), torch.arange(1, 2 * n + 1, 3, dtype=torch.float32), torch.arange(n) // 2),
         *(x.sum(), x.sum((0, 2)), (x > 0).sum(1), x.mean(-1, True), x.amax(1), x.amin((1, 2)), x.prod(1)),
         *(x.softmax(1), x.log_softmax(-1), x.logsumexp(1), x.cumsum(1), (x > 0).cumsum(0), x.argmax(1), x.argmin(2)),
         *(torch.linalg.vector_norm(x, dim=1), x.diff(dim=1, prepend=-x[:, :1])),

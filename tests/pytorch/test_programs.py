@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from modules import Net, assert_close, assert_same, dynamic, normal, operators, optimized
 from torch import nn
 from torch.export import Dim, export
+from torch.utils.checkpoint import checkpoint
 
 import eqsat
 from eqsat.show import listing
@@ -42,14 +43,14 @@ def test_importing_eqsat_does_not_import_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_untouched_parameters_are_shared_and_the_original_is_unchanged():
+def test_untouched_parameters_keep_their_names_and_the_original_is_unchanged():
     net, x = conv_net(), normal(2, 3, 6, 6)
     before = copy.deepcopy(net.state_dict())
     result = optimized(net, x)
     assert result.report.verified
     assert operators(result.model) == ["conv2d", "relu_", "reshape", "linear"]
     assert_same(net, result.model.eval(), x)
-    assert result.model.state_dict()["5.weight"].data_ptr() == net[5].weight.data_ptr()
+    assert torch.equal(result.model.state_dict()["5.weight"], net[5].weight)
     assert "1.weight" not in result.model.state_dict()
     result.model.double()
     assert_close(dict(net.state_dict()), dict(before), 0)
@@ -95,14 +96,104 @@ def test_sizes_that_derive_from_others():
     assert_same(net, result.model, normal(14))
 
 
-@pytest.mark.parametrize(("length", "inner"), [(4, (4, 4)), (400, (32, 32))])
-def test_the_examples_sizes_decide_the_order_of_products(length, inner):
+@pytest.mark.parametrize(
+    ("length", "limits", "typical", "inner"),
+    [
+        (4, {}, None, (32, 32)),
+        (4, {}, {"n": 4}, (4, 4)),
+        (4, {"max": 8}, None, (4, 4)),
+        (400, {"min": 200}, None, (32, 32)),
+    ],
+)
+def test_the_range_of_a_size_decides_the_order_of_products(length, limits, typical, inner):
     net = Net(lambda _, q, k, v: (q @ k.T) @ v if length > 4 else q @ (k.T @ v))
-    n = Dim("n")
+    n = Dim("n", **limits)
     given = [normal(length, 32, seed=seed) for seed in range(3)]
-    program = eqsat.optimize(export(net, tuple(given), dynamic_shapes=dynamic({0: n}, {0: n}, {0: n}))).model
+    program = export(net, tuple(given), dynamic_shapes=dynamic({0: n}, {0: n}, {0: n}))
+    program = eqsat.optimize(program, typical_sizes=typical, verify=False).model
     first = next(node for node in program.graph.nodes if node.name.startswith(("matmul", "linear")))
     assert tuple(size if isinstance(size, int) else size.node.hint for size in first.meta["val"].shape) == inner
+
+
+def test_an_automatic_size_may_be_zero():
+    net = Net(lambda _, x: x.softmax(0).sum(0))
+    program = export(net, (normal(5, 6),), dynamic_shapes=dynamic([0]))
+    assert_same(net, eqsat.optimize(program).model.module(), normal(0, 6))
+
+
+def test_a_size_that_is_given_a_least_value_is_held_to_it():
+    program = export(
+        Net(lambda _, x: x.softmax(0).sum(0)), (normal(5, 6),), dynamic_shapes=dynamic({0: Dim("n", min=1)})
+    )
+    with pytest.raises(AssertionError, match=">= 1"):
+        eqsat.optimize(program).model.module()(normal(0, 6))
+
+
+def test_a_tensor_that_the_example_has_twice_is_two_inputs():
+    net, x = Net(lambda _, x, y: x.sin() - y.sin()), normal(3)
+    assert_same(net, optimized(net, x, x).model, x, normal(3, seed=1))
+
+
+def test_a_number_may_come_first_beside_an_in_place_operator():
+    net = Net(lambda _, x: torch.mul(0.5, (x + 1).relu_()))
+    assert_same(net, optimized(net, normal(3)).model, normal(3))
+
+
+def test_an_embedding_with_max_norm_changes_its_own_table():
+    net, ids = nn.Embedding(4, 3, max_norm=0.5).eval(), torch.tensor([0, 1])
+    before, fast = net.weight.clone(), optimized(net, ids).model
+    got = fast(ids)
+    assert torch.equal(net.weight, before)
+    assert_close(got, net(ids))
+
+
+def test_an_input_that_is_changed_must_not_be_given_twice():
+    net, x = Net(lambda _, x, y: x.add_(1) * y), normal(3)
+    for fast in (optimized(net, x, x).model, eqsat.optimize(export(net, (x, x.clone()))).model.module()):
+        with pytest.raises(AssertionError, match="_is_alias_of"):
+            fast(x, x[:])
+
+
+@pytest.mark.parametrize("is_program", [False, True])
+def test_a_result_owns_its_weights(is_program):
+    net, x = conv_net(), normal(2, 3, 6, 6)
+    before = copy.deepcopy(net)
+    result = eqsat.optimize(export(net, (x,))) if is_program else optimized(net, x)
+    for tensor in net.parameters():
+        tensor.data.mul_(2)
+    after, fast = copy.deepcopy(net), result.model.module() if is_program else result.model
+    assert_same(before, fast, x)
+    for tensor in fast.state_dict().values():
+        tensor.zero_()
+    assert_same(after, net, x)
+
+
+def test_weights_are_copied_only_once_they_are_written_to():
+    net = nn.Linear(100, 100)
+    fast = optimized(net, normal(2, 100), verify=False).model
+    assert fast.weight.const_data_ptr() == net.weight.const_data_ptr()
+
+
+def test_a_weight_that_numpy_can_write_to_is_copied():
+    net, x = nn.Linear(100, 100), normal(2, 100)
+    array, before = net.weight.detach().numpy(), copy.deepcopy(net)
+    result = optimized(net, x)
+    array[:] = 0
+    assert not net.weight.any()
+    assert_same(before, result.model, x)
+
+
+def test_the_check_runs_the_module_itself_and_leaves_it_as_it_was():
+    def function(net, x):
+        net.calls.append(1)
+        return x * len(net.calls)
+
+    net = Net(function, calls=[])
+    with pytest.raises(eqsat.VerificationError, match="the output 'mul' differs"):
+        optimized(net, normal(3))
+    assert net.calls == []
+    with pytest.raises(eqsat.VerificationError, match="differs"):
+        optimized(Net(lambda _, x: x + torch.compiler.is_exporting()), normal(3))
 
 
 def test_what_is_not_modelled_passes_through():
@@ -203,6 +294,22 @@ class Straight(torch.autograd.Function):
     backward = staticmethod(lambda _, gradient: gradient)
 
 
+def hooked(kind):
+    net = nn.Sequential(nn.Linear(4, 4))
+    getattr(net[0], kind)(lambda *_: None)
+    return net
+
+
+def reversing(net, x):
+    hidden = x * net.w
+    hidden.register_hook(torch.neg)
+    return hidden.tanh()
+
+
+def checkpointed(use_reentrant):
+    return lambda net, x: checkpoint(torch.sin, x * net.w, use_reentrant=use_reentrant)
+
+
 @pytest.mark.parametrize(
     ("make", "options", "cause"),
     [
@@ -213,6 +320,17 @@ class Straight(torch.autograd.Function):
         (lambda: Net(lambda _, x: x if x.sum() > 0 else -x), {}, "torch.export cannot capture Net"),
         (lambda: Net(lambda net, x: Straight.apply(x * net.w), w=normal(4)), {"trainable": True}, "of Straight"),
         (lambda: Net(lambda _, x: x.detach().sin().relu_()), {"trainable": True}, "aten.detach cannot be kept"),
+        (lambda: Net(lambda _, x: torch.vmap(torch.sin)(x)), {}, "transform vmap cannot"),
+        (lambda: Net(lambda _, x: torch.func.jvp(torch.sin, (x,), (x,))), {}, "transform jvp cannot"),
+        (lambda: Net(lambda _, x: (torch.set_grad_enabled(False), x * 2)[1]), {}, "changes the gradient mode"),
+        (lambda: Net(lambda _, x: (torch.set_grad_enabled(True), x * 2)[1]), {}, "changes the gradient mode"),
+        (lambda: hooked("register_forward_hook"), {}, "'0' has a forward hook"),
+        (lambda: hooked("register_forward_pre_hook"), {}, "'0' has a forward hook"),
+        (lambda: hooked("register_full_backward_hook"), {"trainable": True}, "'0' has a backward hook"),
+        (lambda: Net(reversing, w=normal(4)), {"trainable": True}, "Tensor.register_hook"),
+        (lambda: Net(checkpointed(True), w=normal(4)), {"trainable": True}, "checkpointing"),
+        (lambda: Net(checkpointed(False), w=normal(4)), {"trainable": True}, "checkpointing"),
+        (lambda: Net(lambda _, x: Straight.apply(x)), {"trainable": True}, "of Straight"),
         (lambda: nn.Linear(4, 4, device="meta"), {"example_inputs": torch.ones(4, device="meta")}, "has no values"),
         (lambda: nn.Linear(4, 4), {"example_inputs": None}, "needs example_inputs"),
         (lambda: nn.Linear(4, 4), {"dynamic_shapes": ({0: Dim("n")},), "dims": {"n": 3}}, "when it is exported"),
@@ -221,6 +339,16 @@ class Straight(torch.autograd.Function):
 def test_refusals_name_their_cause(make, options, cause):
     with pytest.raises(eqsat.EqsatError, match=cause):
         eqsat.optimize(make(), **{"example_inputs": (normal(3, 4),), **options})
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm.*", "ignore:The tensor attribute")
+def test_pytorchs_own_hooks_and_a_block_without_gradients_are_read():
+    def function(net, x):
+        with torch.set_grad_enabled(False), torch.no_grad():
+            return net.layer(x)
+
+    net = Net(function, layer=nn.utils.weight_norm(nn.Linear(4, 4)))
+    assert_same(net, optimized(net, normal(3, 4)).model, normal(3, 4))
 
 
 def test_a_trainable_result_has_the_same_parameters_and_gradients():

@@ -1,8 +1,10 @@
 """Seeded random modules with views, in-place operators, draws and a dynamic size, against eager PyTorch.
 
-EQSAT_RANDOM_MODULES=1000 runs more of them.
+A third of the results are for inference, a third give their inputs' gradients, and a third are trainable.
+EQSAT_RANDOM_MODULES=1000:1500 runs those of other seeds.
 """
 
+import copy
 import os
 import random
 
@@ -53,11 +55,32 @@ PURE = [
     lambda net, a, b: a.cumsum(0),
     lambda net, a, b: a + torch.rand(WIDTH),
 ]
+# Spellings that have one value, and at zero or at a tie different gradients.
+KINKS = [
+    lambda net, a, b: torch.maximum(a, torch.zeros(())),
+    lambda net, a, b: torch.minimum(a, b),
+    lambda net, a, b: torch.where(a >= 0, a, a * 0.1),
+    lambda net, a, b: torch.where(a < 0, -a, a),
+    lambda net, a, b: torch.where(a > b, a, b),
+    lambda net, a, b: a.clamp(min=0).clamp(max=1),
+    lambda net, a, b: a.relu() - (-a).relu(),
+    lambda net, a, b: a.abs() * a.abs(),
+    lambda net, a, b: a.relu().amax(2, keepdim=True) + b,
+    lambda net, a, b: F.max_pool1d(a.relu(), 3, 1, 1),
+    lambda net, a, b: a.abs()[:, [1, 1, 1, 1]].add(0.5).log(),
+]
+STOPS = [
+    lambda net, a, b: a + (b - a).detach(),
+    lambda net, a, b: a * a.detach(),
+]
 
 
 def random_module(seed):
     rng = random.Random(seed)
-    kinds = rng.choices([VIEWS, IN_PLACE, PURE], [2, 2 * (seed % 3 > 0), 5], k=rng.randint(4, 10))
+    writes = rng.random() < 0.5  # a stop of the gradient is refused beside an in-place operator
+    kinds = rng.choices(
+        [VIEWS, IN_PLACE if writes else STOPS, PURE, KINKS], [2, 1 + writes, 5, 3], k=rng.randint(4, 10)
+    )
     steps = [(rng.choice(kind), -rng.randint(1, 2), rng.randrange(2 + i)) for i, kind in enumerate(kinds)]
     other = rng.randrange(2, 2 + len(steps))
 
@@ -73,12 +96,39 @@ def random_module(seed):
 
 
 def inputs(n):
-    return normal(n, WIDTH, WIDTH), normal(n, WIDTH, WIDTH, seed=100)
+    """With exact zeros: single ones, and a whole item as in padding."""
+    pair = normal(n, WIDTH, WIDTH), normal(n, WIDTH, WIDTH, seed=100)
+    return [x * (x.flip(2) < 0.5) * (torch.arange(n) != 1)[:, None, None] + 0.0 for x in pair]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EQSAT_RANDOM_MODULES", "12"))))
+def gradients(module, args, parameters):
+    """The module gets copies, which it may change."""
+    torch.manual_seed(1)
+    leaves = [x.clone().requires_grad_() for x in args]
+    loss = sum((y * normal(*y.shape, seed=7)).sum() for y in module(*(x.clone() for x in leaves)))
+    wanted = [*leaves, *parameters]
+    return torch.autograd.grad(loss + 0 * leaves[0].sum(), wanted, allow_unused=True, materialize_grads=True)
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("EQSAT_RANDOM_MODULES", "12").split(":"))))
 def test_it_does_what_the_module_does(seed):
-    net = random_module(seed)
-    fast = optimized(net, *inputs(5), dynamic_shapes=dynamic([0], [0]), verify=False).model
+    net, is_differentiated, trainable = random_module(seed), seed % 3 > 0, seed % 3 > 1
+    if trainable:
+        nn.init.zeros_(net.linear.bias), nn.init.zeros_(net.conv.bias)
+    example = [x.requires_grad_(is_differentiated).clone() for x in inputs(5)]
+    result = optimized(net, *example, dynamic_shapes=dynamic([0], [0]), trainable=trainable, verify=False)
+    exec(result.source, pasted := {})
+    twins = copy.deepcopy(net), copy.deepcopy(result.model)
+    assert_same(twins[0], lambda *args: pasted["forward"](twins[1], *args), *inputs(4))
     for n in (5, 3, 8):
-        assert_same(net, fast, *inputs(n))
+        assert_same(net, result.model, *inputs(n))
+    if is_differentiated:
+        parameters = [*net.parameters()] if trainable else []
+        try:
+            wanted = gradients(net, inputs(6), parameters)
+        except RuntimeError as error:
+            assert "modified by an inplace operation" in str(error)
+        else:
+            scale = max(float(x.abs().max()) for x in wanted)
+            got = gradients(result.model, inputs(6), parameters)
+            torch.testing.assert_close(got, wanted, rtol=1e-3, atol=1e-4 * max(scale, 1))

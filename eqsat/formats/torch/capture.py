@@ -2,49 +2,63 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
 from eqsat.formats.torch import effects
+from eqsat.formats.torch.watch import LostGradient, Sandbox, Watch, check_hooks
 from eqsat.support.errors import EqsatError, brief, printable
 
 GRADIENT_STOPS = ("aten.detach", "aten.detach_", "wrap_with_set_grad_enabled")
+TRANSFORMS = {"_vmap_": "vmap", "_dual": "jvp", "_grad_increment": "grad"}  # by a part of their calls' names
+Example = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def exported(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any, trainable: bool) -> Any:
+def example_of(args: Any, kwargs: Mapping[str, Any] | None) -> Example:
+    """With a copy of each tensor that comes again, since export would read one argument for both."""
     if args is None and kwargs is None:
         raise EqsatError("a module needs example_inputs=(x, ...); or give torch.export.export(module, (x, ...))")
     if isinstance(args, Mapping) and kwargs is None:
         args, kwargs = (), args
     args = () if args is None else tuple(args) if isinstance(args, tuple | list) else (args,)
-    custom: list[str] = []
+    leaves, nest = pytree.tree_flatten((args, dict(kwargs or {})))
+    first = {id(leaf): index for index, leaf in reversed([*enumerate(leaves)])}
+    own = [x.clone() if isinstance(x, torch.Tensor) and first[id(x)] != i else x for i, x in enumerate(leaves)]
+    example: Example = pytree.tree_unflatten(own, nest)
+    return example
+
+
+def exported(module: Any, example: Example, dynamic_shapes: Any, is_differentiated: bool) -> tuple[Any, Watch]:
+    check_hooks(module, is_differentiated)
+    watch, name = Watch(), type(module).__name__
     try:
-        with (
-            module.register_forward_hook(lambda _, __, results: custom.extend(_custom_gradients(results))),
-            torch.set_grad_enabled(trainable),
-        ):
-            program = torch.export.export(module, args, dict(kwargs or {}), dynamic_shapes=dynamic_shapes)
+        with Sandbox(module), watch.over(module), torch.set_grad_enabled(is_differentiated):
+            program = torch.export.export(module, *example, dynamic_shapes=dynamic_shapes)
     except Exception as error:  # the module's own code may raise anything
-        raise EqsatError(f"torch.export cannot capture {type(module).__name__}: {brief(error)}") from error
-    if trainable and custom:
-        raise EqsatError(printable(f"the gradient of {custom[0]} would be lost: torch.export keeps only its forward"))
-    if not trainable and (layer := _in_training_mode(module, program)):
+        raise EqsatError(f"torch.export cannot capture {name}: {brief(error)}") from error
+    if watch.changes_mode:
+        raise EqsatError(f"{name} changes the gradient mode, by set_grad_enabled outside a `with` statement")
+    if is_differentiated and watch.losses:
+        raise LostGradient(printable(watch.losses[0]))
+    return program, watch
+
+
+def check_transforms(graph_module: Any) -> None:
+    """Between the calls that open and close one, an operator does not mean what it says."""
+    for node in effects.calls(graph_module):
+        package = str(getattr(node.target, "__module__", ""))
+        if "functorch" in package or "forward_ad" in package:
+            names = " ".join(effects.name_of(other.target) for other in effects.calls(graph_module))
+            kind = next((name for mark, name in TRANSFORMS.items() if mark in names), effects.name_of(node.target))
+            raise EqsatError(f"the function transform {kind} cannot be read")
+
+
+def check_evaluation_mode(module: Any, program: Any) -> None:
+    if layer := _in_training_mode(module, program):
         raise EqsatError(printable(f"{layer} is in training mode; call module.eval() first, or pass trainable=True"))
-    return program
-
-
-def _custom_gradients(results: Any) -> list[str]:
-    """The `torch.autograd.Function`s through which gradients of these results would flow."""
-    stack = [leaf.grad_fn for leaf in pytree.tree_leaves(results) if isinstance(leaf, torch.Tensor)]
-    seen = {}
-    while stack:
-        if (step := stack.pop()) is not None and step not in seen:
-            seen[step] = step.name().removesuffix("Backward")
-            stack += (earlier for earlier, _ in step.next_functions)
-    return [name for step, name in seen.items() if isinstance(step, torch.autograd.function.BackwardCFunction)]
 
 
 def _in_training_mode(module: Any, program: Any) -> str | None:
@@ -58,23 +72,27 @@ def _in_training_mode(module: Any, program: Any) -> str | None:
     return None
 
 
-def functional(program: Any, trainable: bool) -> Any:
-    """A program without in-place operators. The new value of each input or buffer that it changes is an output."""
+def functional(program: Any, is_differentiated: bool, learned: Container[str]) -> Any:
+    """A program without in-place operators. The new value of each input or buffer that it changes is an output.
+
+    Under autocast it also has a node for each conversion that autocast makes. `learned` names the constant tensors
+    that get gradients.
+    """
     writers = [node for node in effects.calls(program.graph_module) if effects.mutates(node)]
-    if not writers:
+    if not writers and not torch._C._is_any_autocast_enabled():
         return program
-    cause = effects.name_of(writers[0].target)
+    cause = f"the in-place operator {effects.name_of(writers[0].target)}" if writers else "autocast"
     _check_returned_views(program, writers)
-    if trainable and (stop := _gradient_stop(program)):
-        raise EqsatError(f"with trainable=True, {stop} cannot be kept beside the in-place operator {cause}")
+    if is_differentiated and (stop := _gradient_stop(program, learned)):
+        raise LostGradient(f"where gradients are taken, {stop} cannot be kept beside {cause}")
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch warns of its own code
             result = _with_draws_read(program).run_decompositions({})
     except Exception as error:
-        raise EqsatError(f"the in-place operator {cause} cannot be modelled: {brief(error)}") from error
+        raise EqsatError(f"{cause} cannot be modelled: {brief(error)}") from error
     before, after = (sum(map(effects.draws, effects.calls(each.graph_module))) for each in (program, result))
     if after < before:
-        raise EqsatError(f"an unused random draw cannot be kept beside the in-place operator {cause}")
+        raise EqsatError(f"an unused random draw cannot be kept beside {cause}")
     return result
 
 
@@ -105,9 +123,11 @@ def _check_returned_views(program: Any, writers: list[Any]) -> None:
             raise EqsatError(printable(f"the output '{output.name}' is a view of '{name}', which is changed in place"))
 
 
-def _gradient_stop(program: Any) -> str | None:
+def _gradient_stop(program: Any, learned: Container[str]) -> str | None:
     """An operator that stops a gradient. Removing mutation would remove it too."""
-    sources = {*program.graph_signature.inputs_to_parameters, *program.graph_signature.user_inputs}
+    signature = program.graph_signature
+    sources = {*signature.inputs_to_parameters, *signature.user_inputs}
+    sources |= {name for name, key in signature.inputs_to_lifted_tensor_constants.items() if key in learned}
     carrying: set[Any] = set()
     for node in program.graph.nodes:
         if node.name in sources or not carrying.isdisjoint(node.all_input_nodes):

@@ -26,11 +26,11 @@ class Torch(Format):
     identity = "aten.clone"  # the caller may write to an output, so it cannot be another name for an input
 
     def __init__(self, source: Source) -> None:
-        self.source, self.is_differentiated = source, source.trainable
-        self._gate = runtime.Gate(source)
+        self.source, self.is_differentiated = source, source.is_differentiated
+        self.runtime = runtime.Runtime(source)
 
     def meaning(self, node: Node, operands: Sequence[Term | None], scope: Scope) -> Term | None:
-        trainable, term = self.source.trainable, None
+        trainable, term = self.is_differentiated, None
         if record := node.source:
             if not record.is_plain or record.is_fixed or not record.results:
                 return None
@@ -77,14 +77,14 @@ class Torch(Format):
     def typical_sizes(self, graph: Graph) -> Mapping[str, int]:
         return self.source.symbols.example
 
-    def known_sizes(self, graph: Graph) -> Mapping[str, int]:
-        return {} if self.source.given.example_inputs is None else self.typical_sizes(graph)
-
     def example(self, graph: Graph) -> Feeds | None:
         return runtime.example(self.source)
 
     def model(self, graph: Graph) -> Any:
-        return (program.as_module if self.source.is_module else program.as_program)(self.source, graph)
+        return program.as_program(self.source, graph) if self.source.module is None else self.runtime.module(graph)
+
+    def code(self, graph: Graph) -> str:
+        return self.runtime.blueprint(graph).code.source
 
     def save(self, graph: Graph, path: Path) -> None:
         if path.suffix != ".pt2":
@@ -93,4 +93,4 @@ class Torch(Format):
             torch.export.save(program.as_program(self.source, graph), file)
 
     def runner(self, graph: Graph) -> tuple[str, Runner]:
-        return "PyTorch", runtime.runner(self.source, graph, self._gate)
+        return "PyTorch", self.runtime.runner(graph)

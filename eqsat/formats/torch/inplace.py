@@ -18,7 +18,8 @@ OVERWRITABLE = ("add", "add_", "addmm", "conv1d", "conv2d", "conv3d", "convoluti
 def reuse_memory(graph: Any, outputs: list[tuple[Any, Any]], state: Mapping[str, Any]) -> list[tuple[Any, Any]]:
     """Takes and returns each output with its specification. `state` has the placeholders that outputs overwrite."""
     for node in graph.nodes:
-        if effects.is_aten(node.target, ELEMENTWISE) and effects.is_aten(node.args[0].target, OVERWRITABLE):
+        first = node.args[0] if effects.is_aten(node.target, ELEMENTWISE) else None  # which may be a number
+        if isinstance(first, torch.fx.Node) and effects.is_aten(first.target, OVERWRITABLE):
             _overwrite(node)
     returned = [node for _, node in outputs]
     remaining = [

@@ -1,8 +1,9 @@
-"""From a module or an exported program to a Graph. Neither is changed."""
+"""From a module, a function or an exported program to a Graph. What is read is not changed."""
 
 import operator
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from torch.utils import _pytree as pytree
 
 from eqsat.formats.torch import capture, effects
 from eqsat.formats.torch.format import Torch
+from eqsat.formats.torch.functions import as_module
 from eqsat.formats.torch.records import TOKEN, Operand, Record, Source
 from eqsat.formats.torch.sizes import Symbols
-from eqsat.formats.torch.tensors import to_constant
+from eqsat.formats.torch.tensors import autocasts, snapshot, to_constant, to_default
+from eqsat.formats.torch.watch import LostGradient, place_of
 from eqsat.graph import Graph, Names, Node, Sym
 from eqsat.graph.types import UNKNOWN
 from eqsat.support.errors import EqsatError, printable
@@ -32,26 +35,56 @@ def from_torch(
     dynamic_shapes: Any = None,
     trainable: bool = False,
 ) -> Graph:
-    """`model` is a torch.export.ExportedProgram, or a torch.nn.Module with the arguments to export it."""
-    if isinstance(model, torch.nn.Module):
-        given = capture.exported(model, example_inputs, example_kwargs, dynamic_shapes, trainable)
-    elif not isinstance(model, torch.export.ExportedProgram):
-        raise EqsatError(f"a PyTorch model is a module or an exported program, not {type(model).__name__}")
-    elif any(option is not None for option in (example_inputs, example_kwargs, dynamic_shapes)):
-        raise EqsatError("an exported program has its example inputs and dynamic shapes already")
+    """`model` is a torch.export.ExportedProgram, or else a module or a function with the arguments to export it."""
+    if isinstance(model, torch.export.ExportedProgram):
+        if any(option is not None for option in (example_inputs, example_kwargs, dynamic_shapes)):
+            raise EqsatError("an exported program has its example inputs and dynamic shapes already")
+        module, example = None, model.example_inputs
+    elif callable(model):
+        module, example = as_module(model), capture.example_of(example_inputs, example_kwargs)
     else:
-        given = model
-    program = capture.functional(given, trainable)
+        raise EqsatError(f"a PyTorch model is a module, a function or an exported program, not {type(model).__name__}")
+
+    def read(is_differentiated: bool) -> Graph:
+        if module is None:
+            return _graph(model, None, {}, trainable, is_differentiated)
+        given, watch = capture.exported(module, example, dynamic_shapes, is_differentiated)
+        if not trainable:
+            capture.check_evaluation_mode(module, given)
+        return _graph(given, module, watch.parameters, trainable, is_differentiated)
+
+    # Without an example, a program has no guards by which it could refuse to be differentiated.
+    if trainable or example is None:
+        return read(True)
+    if any(getattr(x, "requires_grad", False) for x in pytree.tree_leaves(example)):
+        with suppress(LostGradient):  # then the result is for inference, and refuses to give a gradient
+            return read(True)
+    return read(False)
+
+
+def _graph(given: Any, module: Any, outside: Mapping[Any, Any], trainable: bool, is_differentiated: bool) -> Graph:
+    """`outside` has the parameters that the module reads and does not hold."""
+    capture.check_transforms(given.graph_module)
+    loose = {key: outside.get(place_of(x), x) for key, x in given.constants.items() if isinstance(x, torch.Tensor)}
+    learned = {key for key, x in loose.items() if trainable and module is not None and _is_learned(x)}
+    program = capture.functional(given, is_differentiated, learned)
     _check_signature(program.graph_signature)
     values = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     specs = {spec.arg.name: spec for spec in program.graph_signature.input_specs}
-    tensors = {name: _held(program, spec.target) for name, spec in specs.items() if spec.kind in STATE}
-    fed = {name: x for name, x in values.items() if name not in tensors and isinstance(x, torch.Tensor | torch.SymInt)}
+    stored = {**program.constants, **loose, **program.state_dict, **given.state_dict}
+    live = {name: _plain(spec.target, stored[spec.target]) for name, spec in specs.items() if spec.kind in STATE}
+    fed = {name: x for name, x in values.items() if name not in live and isinstance(x, torch.Tensor | torch.SymInt)}
     mutated = _mutated(program.graph_signature)
-    variable = {name for name in tensors if trainable and specs[name].kind != InputKind.CONSTANT_TENSOR} | mutated
-    held = {name: to_constant(tensor) for name, tensor in tensors.items()}
-    constants = {name: value for name, value in held.items() if name not in variable}
-    defaults = {name: value for name, value in held.items() if name in variable}
+    for name in (name for name in mutated & live.keys() if trainable and _is_learned(live[name])):
+        raise EqsatError(printable(f"the parameter '{specs[name].target}' is changed in place, as by max_norm"))
+    registered = (
+        name for name in live if specs[name].kind != InputKind.CONSTANT_TENSOR or specs[name].target in learned
+    )
+    kept = {name for name in registered if trainable and name not in mutated}
+    copies = {id(x): snapshot(x) for name, x in live.items() if name not in kept}  # so that tied ones stay tied
+    tensors = {name: x if name in kept else copies[id(x)] for name, x in live.items()}
+    constants = {name: to_constant(x) for name, x in tensors.items() if name not in kept and name not in mutated}
+    defaults = {name: to_default(x) for name, x in tensors.items() if name not in constants}
 
     symbols = Symbols.of(fed, {**program.range_constraints, **given.range_constraints})
     inputs = {name: symbols.input_type(values[name]) for name in (*fed, *defaults)}
@@ -61,10 +94,10 @@ def from_torch(
     returned, results = reader.template(tuple(program.graph.output_node().args[0]), as_attributes=False)
     outputs = (*(reader.names[node] for node in results), *reader.token)
     shared = frozenset(reader.names[node] for node in results if node in reader.shared)
-    is_module = given is not model
+    is_training = module is not None and module.training
     source = Source(
-        *(given, program, is_module, is_module and model.training, trainable, device, symbols),
-        *(inputs, outputs, returned, tensors, constants, mutated, shared),
+        *(given, program, module, is_training, trainable, is_differentiated, autocasts(), device, symbols),
+        *(inputs, outputs, returned, live, tensors, constants, mutated, shared),
     )
     return Graph(Torch(source), inputs, outputs, tuple(reader.nodes), constants, defaults).pruned()
 
@@ -76,8 +109,11 @@ def _check_signature(signature: Any) -> None:
         raise EqsatError(printable(f"'{spec.arg.name}' is of the kind {spec.kind.name}, which is not modelled"))
 
 
-def _held(program: Any, name: str) -> Any:
-    tensor = program.state_dict[name] if name in program.state_dict else program.constants[name]
+def _is_learned(tensor: Any) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) or bool(tensor.requires_grad)
+
+
+def _plain(name: str, tensor: Any) -> Any:
     if tensor.is_meta or type(tensor.data) is not torch.Tensor:
         kind = "has no values" if tensor.is_meta else f"is a {type(tensor.data).__name__}, not a plain tensor"
         raise EqsatError(printable(f"'{name}' {kind}"))

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+from torch.export.graph_signature import InputKind
 
 from eqsat.formats.torch.sizes import Symbols
 from eqsat.graph import Constant, TensorType
@@ -35,15 +38,24 @@ class Record:
 class Source:
     given: Any  # the ExportedProgram
     program: Any  # the same without mutation, which the graph was read from
-    is_module: bool
+    module: Any  # the user's own, or one around their function; None where they gave a program
     is_training: bool
-    trainable: bool
+    trainable: bool  # whether the result holds the original's parameters
+    is_differentiated: bool  # whether the result has the original's gradients; otherwise it refuses to give any
+    autocasts: Mapping[str, Any]  # the element type for each kind of device on which autocast was on
     device: Any
     symbols: Symbols
     inputs: Mapping[str, TensorType]
     outputs: tuple[str, ...]
     returned: tuple[Any, ...]  # the program's flat outputs, with an Operand for each of `outputs`
-    tensors: Mapping[str, Any]  # parameters, buffers and constants, by the names of their placeholders
+    live: Mapping[str, Any]  # the user's parameters, buffers and constants, by the names of their placeholders
+    tensors: Mapping[str, Any]  # the same where a trainable result holds them, and otherwise as they were when read
     constants: Mapping[str, Constant]
     mutated: frozenset[str]  # placeholders
     shared: frozenset[str]  # the outputs that share memory with a placeholder or with each other
+
+    @cached_property
+    def user_inputs(self) -> list[Any]:
+        """The placeholders for what the caller passes, flattened."""
+        nodes = zip(self.program.graph.find_nodes(op="placeholder"), self.program.graph_signature.input_specs)
+        return [node for node, spec in nodes if spec.kind == InputKind.USER_INPUT]

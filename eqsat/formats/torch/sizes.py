@@ -54,8 +54,11 @@ class Symbols:
             factor, offset = expr.coeff(symbol), expr.subs(symbol, 0)
             if symbol in symbols.known or expr != factor * symbol + offset or not factor > 0:
                 continue
-            label = names.fresh(_label(symbol, env))
-            symbols.known[symbol] = dims.size(label, *_span(ranges.get(symbol) or env.var_to_range[symbol]))
+            given = _given_name(symbol, env)
+            label = names.fresh(given or str(symbol))
+            symbols.known[symbol] = dims.size(
+                label, *_span(ranges.get(symbol) or env.var_to_range[symbol], bool(given))
+            )
             symbols.places[label] = Place(name, axis, int(factor), int(offset))
             if size.node.hint is not None:
                 symbols.example[label] = (int(size.node.hint) - int(offset)) // int(factor)
@@ -128,13 +131,13 @@ class Symbols:
 _FUNCTIONS = {"floordiv": operator.floordiv, "min": torch.sym_min, "max": torch.sym_max, "broadcast": torch.sym_max}
 
 
-def _label(symbol: Any, env: Any) -> str:
-    """The name in the user's `Dim`, such as n in 2*n, or else PyTorch's own, such as s0."""
+def _given_name(symbol: Any, env: Any) -> str | None:
+    """The name in the user's `Dim`, such as n in 2*n."""
     given = (env.source_name_to_debug_name.get(source.name, "") for source in env.var_to_sources.get(symbol, ()))
-    return next((name for text in given for name in re.findall(r"[^\W\d]\w*", text)), str(symbol))
+    return next((name for text in given for name in re.findall(r"[^\W\d]\w*", text)), None)
 
 
-def _span(allowed: Any) -> tuple[int, float]:
-    """PyTorch traces with sizes from 2 up, and still lets such a program run at size 1."""
+def _span(allowed: Any, is_given: bool) -> tuple[int, float]:
+    """PyTorch traces with sizes from 2 up, and still lets such a program run at the sizes 1 and 0."""
     low = max(int(allowed.lower), 0) if allowed.lower.is_Integer else 0
-    return 1 if low == 2 else low, int(allowed.upper) if allowed.upper.is_Integer else math.inf
+    return int(is_given) if low == 2 else low, int(allowed.upper) if allowed.upper.is_Integer else math.inf

@@ -16,7 +16,7 @@ from torch.fx.node import map_aggregate, map_arg
 from eqsat.formats.torch import effects
 from eqsat.formats.torch.records import Operand, Record, Source
 from eqsat.formats.torch.spellings import calls_of
-from eqsat.formats.torch.tensors import to_tensor
+from eqsat.formats.torch.tensors import snapshot, to_tensor
 from eqsat.graph import Constant, Dim, Graph, Node, Sym
 
 aten = torch.ops.aten
@@ -54,7 +54,7 @@ class Writer:
         self._used = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs)}
         fakes = [node.meta.get("val") for node in source.program.graph.nodes]
         self.mode = detect_fake_mode(fakes) or FakeTensorMode(shape_env=ShapeEnv())
-        for name in sorted(source.mutated & graph.inputs.keys()) if source.trainable else ():
+        for name in sorted(source.mutated & graph.inputs.keys()) if source.is_differentiated else ():
             self.values[name] = self.call(aten.clone.default, self.values[name])  # a gradient may need the old value
         for node in graph.nodes:
             self.add_original(node, node.source) if node.source else self.add_new(node)
@@ -75,7 +75,7 @@ class Writer:
         with self.fx.inserting_before():
             node = self.fx.create_node("placeholder", name, name=f"b_{name}")
         node.target = node.name
-        self.made[node] = to_tensor(constant.array(), self.source.device)
+        self.made[node] = snapshot(to_tensor(constant.array(), self.source.device))  # in memory that results can share
         if len(constant.shape) == 4 and any(map(_is_channels_last, self.source.tensors.values())):
             self.made[node] = self.made[node].contiguous(memory_format=torch.channels_last)
         node.meta["val"] = self.mode.from_tensor(self.made[node], static_shapes=True) if self.typed else None
@@ -185,7 +185,13 @@ class Writer:
 @contextmanager
 def _faking(mode: Any) -> Iterator[None]:
     """Guards that arise here would only pick strides, and must not reach the original, which has the same sizes."""
-    with mode, enable_python_dispatcher(), torch.no_grad(), mode.shape_env.suppress_guards():
+    with (
+        mode,
+        enable_python_dispatcher(),
+        torch.no_grad(),
+        mode.shape_env.suppress_guards(),
+        torch._C._DisableAutocast(),
+    ):
         yield
 
 
