@@ -230,5 +230,7 @@ def test_weights_by_head_are_absorbed_at_any_batch_size():
     k, v = (heads(latents @ weight(256, 512, seed=seed), 8) for seed in (1, 2))
     mixed, sizes = attention(tensor("q", ["batch", 8, 1, 64]) * 0.1, k, v), {"batch": (1, 4096), "past": (4, 256)}
     assert (
-        work_left(mixed, typical_sizes=sizes) < 0.1 < work_left(mixed, typical_sizes=sizes, skip="batch-behind-heads")
+        work_left(mixed, typical_sizes=sizes)
+        < 0.1
+        < work_left(mixed, typical_sizes=sizes, skip=["batch-behind-heads", "contract"])
     )

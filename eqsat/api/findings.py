@@ -77,7 +77,7 @@ def _lost_types(outcome: Outcome) -> Iterator[str]:
     for node in graph.nodes:
         if cause := next((causes[name] for name in node.inputs if name in causes), None):
             behind[cause] += 1
-        lost = (name for name in node.outputs if name and _is_untyped(facts[name]))
+        lost = (name for name in node.outputs if name in facts and _is_untyped(facts[name]))
         causes.update(dict.fromkeys(lost, cause or node.op))
     if behind:
         places = _listed(f"{cause} ({count})" for cause, count in behind.most_common())

@@ -21,6 +21,7 @@ from eqsat.ops import Const, Reshape, Term, Transpose
 from eqsat.ops.facts import of_constant
 from eqsat.ops.folding import Unfaithful
 from eqsat.rules import Rule, Stage
+from eqsat.rules.flaws import LOOKUPS
 from eqsat.rules.patterns import bind, subterms
 from eqsat.rules.rule import Bindings, Equality
 from eqsat.support.errors import EqsatError
@@ -117,6 +118,7 @@ def bindings_of(egraph: EGraphState, match: Match) -> dict[str, Any] | None:
 
     if (bindings := bind(pattern, enodes, value)) is not None:
         bindings["root"], bindings["dim_source"] = egraph.ref(codes[0] >> 1), egraph.dim_source
+        bindings["definition"] = egraph.definition
     return bindings
 
 
@@ -128,7 +130,7 @@ def shared_values(egraph: EGraphState, rule: Rule, bindings: Bindings) -> tuple[
 
 def together(rule: Rule, members: Sequence[Bindings]) -> dict[str, Any]:
     """The bindings of several matches as one. A variable that is not shared is a tuple, with None for a gap."""
-    once, names = (*rule.shared, "dim_source"), dict.fromkeys(name for member in members for name in member)
+    once, names = (*rule.shared, *LOOKUPS), dict.fromkeys(name for member in members for name in member)
     return {name: members[0][name] if name in once else tuple([m.get(name) for m in members]) for name in names}
 
 
@@ -138,7 +140,7 @@ class _Saturation:
         self.limit, self.match_limit = setting.budget.nodes(len(egraph.live)), setting.budget.matches(len(egraph.live))
         self.exploring = [rule for rule in matcher.rules if rule.stage is not Stage.SIMPLIFY]
         self.tried: set[Rule] = set()
-        self.seen: set[tuple[int, tuple[int, ...]]] = set()
+        self.seen: set[tuple[Rule, int, tuple[int, ...]]] = set()
         self.retired: set[int] = set()  # as a match's codes have them
         self.groups: dict[tuple[Any, ...], dict[int, Match]] = defaultdict(dict)
         self.merged: set[tuple[Rule, int]] = set()  # a constant that a rule has made of several is not merged again
@@ -236,7 +238,7 @@ class _Saturation:
         return True
 
     def is_worthwhile(self, rule: Rule, match: Match) -> bool:
-        egraph, key = self.egraph, (id(match.pattern), match.codes)
+        egraph, key = self.egraph, (rule, id(match.pattern), match.codes)
         if key in self.seen or not self.retired.isdisjoint(match.codes) or not is_demanded(egraph, rule, match):
             return False
         self.seen.add(key)

@@ -110,6 +110,10 @@ class EGraphState:
         op, attrs, operands = self.nodes[node]
         return Term(op, attrs, tuple(map(self.ref, operands)), self.facts(node))
 
+    def definition(self, value: Term) -> Term:
+        """The term of the very node that a Ref names. What a rule concludes from it rests on no union."""
+        return self.term(value.attrs[0]) if value.op is Ref else value
+
     def original(self, node: int) -> int:
         """The node of which this one is a copy, or itself."""
         while node in self.twins:

@@ -10,6 +10,7 @@ from eqsat.ops import Input, Term
 from eqsat.ops.interpreter import trace
 from eqsat.ops.op import Number, Ref, Variable
 from eqsat.rules import Head, rule
+from eqsat.rules.flaws import LOOKUPS
 from eqsat.support.errors import EqsatError, printable
 from eqsat.support.table import Table
 
@@ -30,7 +31,7 @@ def search(record: Record, pattern: Term) -> Table:
         for node in (node for members in record.members.values() for node in members):
             for match in matches_at(egraph, flat, node, lambda operand: record.members[record.find(operand)]):
                 if (bindings := bindings_of(egraph, match)) is not None:
-                    row = {name: shown(value) for name, value in bindings.items() if name != "dim_source"}
+                    row = {name: shown(value) for name, value in bindings.items() if name not in LOOKUPS}
                     rows[repr(row)] = {"root": row.pop("root"), **row}
     return Table(list(rows.values()))
 

@@ -19,6 +19,7 @@ from eqsat.graph import Mismatch
 from eqsat.ops import Op, Term
 from eqsat.ops.folding import Unfaithful
 from eqsat.rules import Rule
+from eqsat.rules.flaws import LOOKUPS
 from eqsat.rules.patterns import AnyOf, Call, Flat, repeated_in
 from eqsat.rules.rule import Bindings
 from eqsat.support.errors import brief, printable
@@ -211,7 +212,7 @@ class _Inquiry:
             return f"[{', '.join(map(shown, value))}]" if type(value) is tuple else str(getattr(value, "op", value))
 
         return printable(
-            ", ".join(f"{name} = {shown(value)}" for name, value in bindings.items() if name != "dim_source")
+            ", ".join(f"{name} = {shown(value)}" for name, value in bindings.items() if name not in LOOKUPS)
         )
 
     def obstacle(self, match: Match, bindings: Bindings) -> str:

@@ -79,6 +79,7 @@ from eqsat.ops.layout import (
     Transpose,
 )
 from eqsat.ops.leaves import Dims, Fill, Input, Opaque, Pick, Range
+from eqsat.ops.matrices import Diagonal, DiagonalMatrix, Inverse, OneHot, ScatterAdd, Solve, Triangle
 from eqsat.ops.op import Const, Op, Term, const
 from eqsat.ops.products import (
     AveragePool,
@@ -126,6 +127,8 @@ __all__ = [
     "Conv",
     "ConvTranspose",
     "Cos",
+    "Diagonal",
+    "DiagonalMatrix",
     "Dims",
     "Div",
     "Elu",
@@ -147,6 +150,7 @@ __all__ = [
     "Identity",
     "Input",
     "Interpolation",
+    "Inverse",
     "IsNaN",
     "LayerNorm",
     "LeakyRelu",
@@ -164,6 +168,7 @@ __all__ = [
     "Mul",
     "Neg",
     "Not",
+    "OneHot",
     "Op",
     "Opaque",
     "Or",
@@ -185,6 +190,7 @@ __all__ = [
     "Rotary",
     "Round",
     "ScaledGemm",
+    "ScatterAdd",
     "Selu",
     "ShapeOf",
     "Sigmoid",
@@ -195,6 +201,7 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Softsign",
+    "Solve",
     "Split",
     "Sqrt",
     "Sub",
@@ -207,6 +214,7 @@ __all__ = [
     "Trait",
     "Transpose",
     "TransposedMatMul",
+    "Triangle",
     "Where",
     "Xor",
     "const",

@@ -272,6 +272,8 @@ ATTRIBUTES = {
     "groups": _count(1),
     "count": _count(1),
     "count_pads": _FLAG,
+    "Triangle.upper": _FLAG,
+    "Triangle.offset": Attribute("a whole number", lambda n, _: _integer(n), 0),
     "flip_a": _FLAG,
     "flip_b": _FLAG,
     "to": _DTYPE,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from eqsat.graph import Mismatch, Shape, dims
 from eqsat.ops.layout import Reshape, Transpose
+from eqsat.ops.matrices import Diagonal
 from eqsat.ops.op import Term
 from eqsat.ops.reductions import ReduceSum
 
@@ -30,15 +31,26 @@ class Labelled(NamedTuple):
     def keeping(self, wanted: str) -> "Labelled":
         """Summed over the other axes."""
         axes = tuple(axis for axis, letter in enumerate(self.letters) if letter not in wanted)
-        return Labelled(ReduceSum(self.term, axes, False), _among(self.letters, wanted)) if axes else self
+        return Labelled(ReduceSum(self.term, axes, False), among(self.letters, wanted)) if axes else self
+
+    def distinct(self) -> "Labelled":
+        """The diagonal along each letter that it has twice."""
+        for letter in self.letters:
+            if (first := self.letters.index(letter)) != (last := self.letters.rindex(letter)):
+                if self.term.shape[first] != self.term.shape[last]:
+                    raise Mismatch("the axes of a diagonal may differ in size")
+                perm = (*(axis for axis in range(len(self.letters)) if axis not in (first, last)), first, last)
+                term = self.term if perm == tuple(sorted(perm)) else Transpose(self.term, perm)
+                return Labelled(Diagonal(term), "".join(self.letters[axis] for axis in perm[:-1])).distinct()
+        return self
 
 
 def einsum(equation: str, operands: Sequence[Term]) -> Term:
-    """Multiplies from left to right. Raises Mismatch for a diagonal, or where a summed axis may be broadcast."""
+    """Multiplies from left to right. Raises Mismatch where a summed axis may be broadcast."""
     sources, target = _parsed(equation, [operand.rank for operand in operands])
-    result, *rest = map(Labelled, operands, sources)
+    result, *rest = (Labelled(*pair).distinct() for pair in zip(operands, sources))
     for index, factor in enumerate(rest):
-        result = _product(result, factor, target + "".join(later.letters for later in rest[index + 1 :]))
+        result = product(result, factor, target + "".join(later.letters for later in rest[index + 1 :]))
     return result.keeping(target).ordered(target)
 
 
@@ -55,16 +67,16 @@ def _parsed(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     target = target.replace(ELLIPSIS, hidden) if arrow else hidden + "".join(once)
     if [len(source) for source in sources] != list(ranks) or not set(hidden) <= set(target) <= set(uses):
         raise Mismatch("the equation does not fit the ranks of its operands")
-    if any(len(set(letters)) < len(letters) for letters in (*sources, target)):
-        raise Mismatch("a diagonal is not modelled")
+    if len(set(target)) < len(target):
+        raise Mismatch("the result has a letter twice")
     return sources, target
 
 
-def _among(letters: str, wanted: str) -> str:
+def among(letters: str, wanted: str) -> str:
     return "".join(letter for letter in letters if letter in wanted)
 
 
-def _without(letters: str, unwanted: str) -> str:
+def without(letters: str, unwanted: str) -> str:
     return "".join(letter for letter in letters if letter not in unwanted)
 
 
@@ -72,11 +84,12 @@ def _reshaped(x: Term, shape: Shape) -> Term:
     return x if x.shape == shape else Reshape(x, shape)
 
 
-def _product(a: Labelled, b: Labelled, wanted: str) -> Labelled:
+def product(a: Labelled, b: Labelled, wanted: str, vectors: bool = False) -> Labelled:
+    """Summed over the letters that are not wanted. With `vectors`, a vector is not made a matrix first."""
     a, b = a.keeping(wanted + b.letters), b.keeping(wanted + a.letters)
-    shared = _among(a.letters, b.letters)
-    batch, summed = _among("".join(dict.fromkeys(wanted)), shared), _without(shared, wanted)
-    rows, columns = _without(a.letters, shared), _without(b.letters, shared)
+    shared = among(a.letters, b.letters)
+    batch, summed = among("".join(dict.fromkeys(wanted)), shared), without(shared, wanted)
+    rows, columns = without(a.letters, shared), without(b.letters, shared)
     if a.sizes(summed) != b.sizes(summed):
         raise Mismatch("a summed axis may be broadcast")
     if not summed:
@@ -87,6 +100,9 @@ def _product(a: Labelled, b: Labelled, wanted: str) -> Labelled:
     # Against a plain matrix, the rows may stay on several axes.
     height = a.sizes(rows) if rows and not batch else (dims.product(a.sizes(rows)),)
     left = _reshaped(a.ordered(batch + rows + summed), (*a.sizes(batch), *height, inner))
-    product = left @ _reshaped(b.ordered(batch + summed + columns), (*b.sizes(batch), inner, width))
-    shape = product.shape[: len(batch)] + a.sizes(rows) + b.sizes(columns)
-    return Labelled(_reshaped(product, shape), batch + rows + columns)
+    right = _reshaped(b.ordered(batch + summed + columns), (*b.sizes(batch), inner, width))
+    shape = (left @ right).shape[: len(batch)] + a.sizes(rows) + b.sizes(columns)
+    if vectors and not batch and Transpose not in (left.op, right.op):
+        left = left if rows else _reshaped(a.ordered(summed), (inner,))
+        right = right if columns else _reshaped(b.ordered(summed), (inner,))
+    return Labelled(_reshaped(left @ right, shape), batch + rows + columns)

@@ -118,6 +118,15 @@ SECTIONS = {
         AveragePool x: The mean of each window. With `count_pads`, the padding counts as zeros.
         GlobalMaxPool x: The greatest element of each channel. The spatial axes stay, with size 1.
     """,
+    "Special matrices": """
+        Diagonal x: The diagonal of each square matrix in the last two axes.
+        DiagonalMatrix x: For each vector in the last axis, the square matrix with that diagonal and zeros elsewhere.
+        Triangle x: As `numpy.tril`, or with `upper` as `numpy.triu`: zeros beyond the diagonal at `offset`.
+        OneHot indices: For each index, `classes` int64 items with a 1 at that place. It must be in range.
+        ScatterAdd x, indices, updates: `x` plus each update at its index along `axis`. A vector indexes whole slices.
+        Inverse a: The inverse of each square matrix.
+        Solve a, b: `Inverse(a) @ b`, of matrices, without the inverse.
+    """,
     "Normalization and attention": """
         BatchNorm x, scale, shift, mean, variance: `(x - mean) / Sqrt(variance + epsilon) * scale + shift` by channel.
         LayerNorm x, scale, shift: `x` standardized over its last `count` axes, then scaled and shifted.

@@ -9,8 +9,10 @@ from eqsat.ops.leaves import Input
 from eqsat.ops.op import Number, Op, Term, Variable
 from eqsat.rules.patterns import AnyOf, Each, names_in, subterms
 
-# Every rule function may ask for these: the matched value, and a function that finds a value with a given dimension.
-IMPLICIT = ("root", "dim_source")
+# Every rule function may ask for the matched value, and for two functions: one finds a value with a given dimension,
+# and the other gives the operator that made a value, over its operands.
+LOOKUPS = ("dim_source", "definition")
+IMPLICIT = ("root", *LOOKUPS)
 
 
 def is_variable(item: Any) -> bool:

@@ -345,6 +345,17 @@ def _scatter_nd(n: Read) -> Term | None:
     return _applied(assigned(n[0], Grids(n.scope.definitions).runs(n[1]), n[1].shape[:-1], n[2]))
 
 
+@means("ScatterElements", "axis reduction")
+def _scatter_elements(n: Read) -> Term | None:
+    is_sum = (
+        n.attr("reduction", "none") == "add"
+        and n[0].dtype in FLOATS
+        and n[0].dtype.itemsize > 2
+        and n[1].shape == n[2].shape
+    )
+    return ops.ScatterAdd(n[0], n[1], n[2], n.axis(0)) if is_sum else None
+
+
 def _applied(term: Term) -> Term:
     """A meaning has an operator at its top."""
     return term if term.args else ops.Identity(term)

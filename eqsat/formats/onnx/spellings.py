@@ -76,6 +76,17 @@ spells(ops.Split)(lambda context, term, x, axis, sizes: context.lists("Split", x
 spells(ops.BatchNorm)(lambda context, term, *args: Spelling("BatchNormalization", term.args, {"epsilon": args[-1]}))
 
 
+@spells(ops.ScatterAdd)
+def _scatter_add(context: Context, term: Term, x: Term, indices: Term, updates: Term, axis: int) -> Spelling | None:
+    is_possible = context.opset >= 16 and indices.rank == x.rank
+    return Spelling("ScatterElements", term.args, {"axis": axis, "reduction": "add"}) if is_possible else None
+
+
+@spells(ops.Diagonal)
+def _diagonal(context: Context, term: Term, x: Term) -> Spelling | None:
+    return Spelling("Einsum", [x], {"equation": "...ii->...i"}) if x.dtype in (FLOAT32, FLOAT64) else None
+
+
 @spells(ops.Gelu, ops.TanhGelu)
 def _gelu(context: Context, term: Term, x: Term) -> Spelling | None:
     return Spelling("Gelu", [x], {"approximate": "tanh"} if term.op is ops.TanhGelu else {})

@@ -111,6 +111,8 @@ def viewed(node: Any) -> list[Any]:
     """The operands whose memory the result may share."""
     if node.op != "call_function":
         return []
+    if node.target is aten.einsum.default and len(node.args[1]) > 1:
+        return []  # a product is always a new tensor
     if is_aten(node.target, UNDECLARED_VIEWS) or isinstance(node.target, torch._ops.HigherOrderOperator):
         return [operand for operand in node.all_input_nodes if isinstance(operand.meta.get("val"), torch.Tensor)]
     declared = is_operator(node.target) and any(result.alias_info for result in node.target._schema.returns)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from eqsat.cost import CostModel
-from eqsat.formats.torch import effects, meanings, program, runtime, spellings
+from eqsat.formats.torch import effects, matrices, meanings, program, runtime, spellings  # noqa: F401
 from eqsat.formats.torch.prices import EagerLatency
 from eqsat.formats.torch.records import Source
 from eqsat.formats.torch.rules import RULES

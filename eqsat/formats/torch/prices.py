@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from eqsat.cost.model import CostModel, Sizes, Written, operators_in
 from eqsat.graph.constants import Derived
-from eqsat.ops import Facts, MatMul, Term, Transpose
+from eqsat.ops import Facts, MatMul, Term, Trait, Transpose
 from eqsat.ops.folding import recipe_of
 
 PER_VIEW, PER_KERNEL = 2.0, 5.0  # for Python, dispatch and allocation
@@ -30,8 +30,9 @@ def _names(text: str) -> list[str]:
 
 
 VIEWS = _names(
-    """alias chunk contiguous detach dropout feature_dropout mT movedim narrow new_empty numpy_T permute select slice
-    split split_with_sizes squeeze swapaxes swapdims sym_size t transpose unbind unflatten unsqueeze"""
+    """alias chunk contiguous detach diagonal dropout feature_dropout linalg_diagonal mT movedim narrow new_empty
+    numpy_T permute select slice split split_with_sizes squeeze swapaxes swapdims sym_size t transpose
+    unbind unflatten unsqueeze"""
 )
 # Operations for each element of the result, beyond reading and writing it.
 OPERATIONS = {
@@ -44,8 +45,12 @@ OPERATIONS = {
     "aten.upsample_bicubic2d": 40,
     "aten.rms_norm": 6,
     "aten.index": 3,
+    "aten.index_add": 6,
+    "aten.cumsum": 12,
 }
-SELECTIONS = _names("embedding gather index index_select")  # these read no more of a table than they write
+# Their copies are priced as one pass, and the steps of their meanings as those are.
+COMPOSED = _names("addmv addr bilinear cosine_similarity einsum inner linalg_multi_dot linalg_vecdot tensordot")
+SELECTIONS = _names("embedding gather index index_select trace")  # these read no more of a table than they write
 
 
 class Tensor(NamedTuple):
@@ -80,9 +85,10 @@ class EagerLatency(CostModel):
         for node in nodes:
             work = Work(node, [*map(sized, node.operands)], sized((node.result.parts or [node.result])[0]))
             total += PRICES.get(node.op, _one_pass)(work)
-            if node.op == "aten.einsum":  # its copies are priced as one pass, and its products as they are
-                products = (part for part in operators_in(term) if part.op is MatMul)
-                total += sum(_product(Work(node, [sized(x.facts) for x in p.args], sized(p.facts))) for p in products)
+            for part in operators_in(term) if node.op in COMPOSED else ():
+                if part.op is MatMul or (part is not term and Trait.MOVES not in part.op.traits):
+                    step = Work(node, [sized(x.facts) for x in part.args], sized(part.facts))
+                    total += _product(step) if part.op is MatMul else _one_pass(step) - PER_KERNEL
             total += sum(_new_weight(x.value) for x in node.operands if isinstance(x.value, Derived))
         return total
 
@@ -170,6 +176,12 @@ def _attention(work: Work) -> float:
     return _dense(scores * widths, loaded, work.result) + 2 * PER_KERNEL + 2 * heads * PER_MATRIX + softmax
 
 
+def _solution(work: Work) -> float:
+    """An LU factorization, and a substitution for each column of the result, at a third of a product's speed."""
+    a, result = work.operands[0], work.result
+    return 4 * PER_KERNEL + _dense((a.size + 3 * result.size) * a.shape[-1], 2 * a.nbytes, result)
+
+
 def _slice(work: Work) -> float:
     axes = work.node.attrs.get("dim")
     return PER_VIEW * (len(axes) if isinstance(axes, tuple) else 1)
@@ -180,7 +192,8 @@ PRICES: dict[str, Callable[[Work], float]] = {
     **dict.fromkeys(_names("view reshape _unsafe_view flatten view_as reshape_as"), _reshape),
     **dict.fromkeys(_names("expand expand_as broadcast_to"), _expand),
     **dict.fromkeys(_names("to type_as"), _conversion),
-    **dict.fromkeys(_names("matmul mm bmm mv dot addmm baddbmm"), _product),
+    **dict.fromkeys(_names("matmul linalg_matmul mm bmm mv dot vdot addmm baddbmm"), _product),
+    **dict.fromkeys(_names("inverse linalg_inv linalg_solve"), _solution),
     **dict.fromkeys(_names("convolution conv1d conv2d conv3d"), _convolution),
     **dict.fromkeys(_names("conv_transpose1d conv_transpose2d conv_transpose3d"), _convolution),
     "aten.linear": _linear,

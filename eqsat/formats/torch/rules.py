@@ -1,11 +1,12 @@
 """`Linear`, and the equalities that bring core terms into the forms that ATen has."""
 
-from eqsat.graph import Shape, TensorType
-from eqsat.graph.types import FLOATS, INT64
-from eqsat.ops import Dims, Facts, Gemm, Op, Range, Reshape, Term, Transpose
+from eqsat.graph import Shape, TensorType, dims
+from eqsat.graph.types import FLOATS, INT64, replaced
+from eqsat.ops import Dims, Facts, Gemm, Op, Pad, Range, Reshape, Term, Transpose
 from eqsat.ops.facts import of_type
 from eqsat.ops.op import ref
 from eqsat.ops.products import DENSE
+from eqsat.ops.statistics import CumSum
 from eqsat.rules import CONSTANT, ROUNDING, Stage, each, rule, variable, variables
 
 SWAP = (1, 0)
@@ -32,7 +33,7 @@ Linear = Op(
     expansion=_expansion,
 )
 
-x, y, b, contents, s = variables("x y b contents s")
+x, y, b, contents, s, axis, exclusive, reverse = variables("x y b contents s axis exclusive reverse")
 w = variable("w", CONSTANT)
 
 
@@ -45,6 +46,17 @@ def _size_as_range(contents: Shape, s: Shape) -> Term | None:
         return None
     vector = Range(contents[0], contents[0] + 1, 1, INT64)
     return vector if s == (1,) else Reshape(vector, s)
+
+
+def _running_sum(x: Term, axis: int, exclusive: bool, reverse: bool) -> Term | None:
+    """ATen's starts at the first item, and includes each."""
+    if reverse:
+        backwards = (*[slice(None)] * axis, slice(None, None, -1))
+        return CumSum(x[backwards], axis, exclusive, False)[backwards]
+    if not exclusive or not dims.all_positive([x.shape[axis]]):
+        return None
+    sums = CumSum(x[(*[slice(None)] * axis, slice(-1))], axis, False, False)
+    return Pad(sums, replaced(((0, 0),) * x.rank, axis, (1, 0)))
 
 
 RULES = [
@@ -60,5 +72,6 @@ RULES = [
         stage=LATE,
     ),
     rule("expand-linear", Linear(each(x)), lambda x: _expansion(list(x)), stage=LATE, says="x @ Transpose(w) + b"),
+    rule("plain-cumsum", CumSum(x, axis, exclusive, reverse), _running_sum, says="CumSum(x flipped or shifted)"),
     rule("size-as-range", Dims(contents, s), _size_as_range, says="a range of that one number"),
 ]

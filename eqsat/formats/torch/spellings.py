@@ -22,7 +22,7 @@ from eqsat.graph.types import BOOL, FLOATS, INT32, INT64, NUMBERS
 from eqsat.ops import Interpolation, Op, Sliding, Term, statistics
 from eqsat.ops.composites import SIXTH
 from eqsat.ops.format import Spelling
-from eqsat.ops.layout import WHOLE
+from eqsat.ops.layout import END, WHOLE, window
 
 Speller = Callable[..., Spelling | None]  # of the term, its operands and its attributes
 SPELLERS: dict[Op, Speller] = {}
@@ -199,7 +199,9 @@ def _expand(term: Term, x: Term, shape: Shape) -> Spelling:
 
 @spells(ops.Slice)
 def _slice(term: Term, x: Term, windows: Any) -> Spelling | None:
-    taken = [(axis, *window) for axis, window in enumerate(windows) if window != WHOLE]
+    taken = [(axis, *own) for axis, own in enumerate(windows) if own != WHOLE]
+    if taken and all(own in (WHOLE, window(-1, -END, -1, n)) for own, n in zip(windows, x.shape)):
+        return aten("flip", x, dims=tuple(axis for axis, *_ in taken))
     if not taken or any(step < 0 for *_, step in taken):
         return None
     return aten("slice.Tensor", x, **dict(zip(("dim", "start", "end", "step"), zip(*taken))))

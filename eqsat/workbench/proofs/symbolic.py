@@ -274,6 +274,30 @@ def _instance_norm(dtype: DType, x: Array, scale: Array, shift: Array, epsilon: 
     return centred / deviation * scale.reshape(by_channel) + shift.reshape(by_channel)
 
 
+def _one_hot(dtype: DType, indices: Array, classes: int) -> Array:
+    rows = _lifted(np.eye(classes, dtype=int), dtype)
+    return _mapped(select, indices[..., None], *rows)
+
+
+def _scatter_add(dtype: DType, x: Array, indices: Array, updates: Array, axis: int) -> Any:
+    """Each update is multiplied by the one-hot row of its index."""
+    rows = _one_hot(dtype, indices if indices.ndim == 1 else np.moveaxis(indices, axis, -1), x.shape[axis])
+    return x + np.moveaxis((np.moveaxis(updates, axis, -1)[..., None] * rows).sum(-2), -1, axis)
+
+
+def _determinant(a: Array) -> Any:
+    return sum((-1) ** i * a[0, i] * _determinant(np.delete(a[1:], i, 1)) for i in range(len(a))) if len(a) else 1
+
+
+def _inverse(dtype: DType, a: Array) -> Array:
+    """By Cramer's rule."""
+    result = np.empty_like(a)
+    for *batch, row, column in np.ndindex(a.shape):
+        minor = np.delete(np.delete(matrix := a[tuple(batch)], column, 0), row, 1)
+        result[(*batch, row, column)] = (-1) ** (row + column) * _determinant(minor) / _determinant(matrix)
+    return result
+
+
 # Each takes the result's element type, the operands and the attributes.
 TENSOR_MEANINGS: dict[Op, Callable[..., Any]] = {
     ops.ReduceMean: _mean,
@@ -295,6 +319,10 @@ TENSOR_MEANINGS: dict[Op, Callable[..., Any]] = {
     ops.Gather: _gathering(ops.Gather),
     ops.GatherElements: _gathering(ops.GatherElements),
     ops.MatMulInteger: _integer_product,
+    ops.OneHot: _one_hot,
+    ops.ScatterAdd: _scatter_add,
+    ops.Inverse: _inverse,
+    ops.Solve: lambda dtype, a, b: _inverse(dtype, a) @ b,
 }
 # In place of those above that hold over the reals alone.
 FLOAT_MEANINGS: dict[Op, Callable[..., Any]] = {

@@ -4,11 +4,15 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from eqsat import ops
 from eqsat.formats.sketch import tensor
 from eqsat.graph import Graph
+from eqsat.graph.types import INT64
 from eqsat.ops import Concat, Conv, ConvTranspose, MaxPool, Pad, Term
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth
+from eqsat.ops.bounds import Bounds
 from eqsat.ops.interpreter import parts_of
+from eqsat.ops.statistics import ReduceL2, ReduceSumSquare
 from eqsat.rules import Rule
 from eqsat.workbench.rule_check.matching import terms_of
 
@@ -44,6 +48,34 @@ def _subsampled_images() -> Iterator[Term]:
     yield from (x[:, :, ::2, ::2], x[:, :, ::3, ::2], x[:, :, 1::2, ::2], x[:, ::2, ::2, ::2])
 
 
+def _contractions() -> Iterator[Term]:
+    a, b, u, v = tensor("a", [4, 4]), tensor("b", [4, 4]), tensor("u", [4, 1]), tensor("v", [4])
+    small = tensor("small", [2, 2])
+    yield from (a @ b @ v, ops.Diagonal(a @ b), ops.ReduceMean(a @ b * 2, 0), ops.ReduceSum(a[:, :, None] * b, 1))
+    yield from ((a + u @ u.T) @ u, ReduceL2(u * tensor("long", [6])), ReduceSumSquare(u * v))
+    yield ops.Reshape(small[:, None, :, None] * small[None, :, None], (4, 4)) @ v
+
+
+def _sparse_products() -> Iterator[Term]:
+    a, u, v = tensor("a", [4, 4]), tensor("u", [4, 1]), tensor("v", [4])
+    indices = ops.Input("indices", ops.Facts(INT64, (4,), Bounds(0, 3)))
+    diagonal, one_hot = ops.DiagonalMatrix(v), ops.Cast(ops.OneHot(indices, 4), "float32")
+    yield from (diagonal @ a, a @ diagonal @ u, (diagonal - u @ u.T) @ u, one_hot @ a, one_hot.T @ a)
+    yield from (ops.ReduceSum(one_hot * a, 1), ops.ScatterAdd(ops.Fill(0.0, (4, 4)), indices, a[indices], 0) @ u)
+    for upper, offset in ((False, 0), (False, -1), (True, 0), (True, 1)):
+        yield ops.Triangle(ops.Input("ones", ops.Facts(v.dtype, (4, 4), Bounds(1, 1))), upper, offset) @ a
+
+
+def _pools() -> Iterator[Term]:
+    x = tensor("x", [1, 1, 8])
+    for pool in (MaxPool, ops.AveragePool):
+        yield from (pool(pool(x, 2, strides=2), 2, strides=stride) for stride in (1, 2))
+        yield from (pool(x, size, strides=size) for size in (2, 4))
+    yield from (MaxPool(x, size, pads=size // 2) for size in (3, 5, 7))
+    for sliding in ((1, 1, 0), (2, 1, (1, 0))):
+        yield ops.AveragePool(Conv(x, tensor("w", [2, 1, 3]), sliding), 2, strides=2)
+
+
 # For the library's rules whose guards are too narrow to be met by chance.
 BY_RULE = {
     "rotary": _rotations,
@@ -51,6 +83,9 @@ BY_RULE = {
     "fuse-blocks": _block_shuffles,
     "pad-infinity-into-max-pool": _padded_pools,
     "slice-is-pool": _subsampled_images,
+    **dict.fromkeys(("sum-is-product", "contract", "norm-of-product"), _contractions),
+    **dict.fromkeys(("skip-zeros", "contract-without-zeros"), _sparse_products),
+    **dict.fromkeys(("merge-pools", "cascade-pools", "pool-into-conv"), _pools),
 }
 
 

@@ -52,7 +52,7 @@ def matches(pattern: Term, *terms: Term) -> Iterator[dict[str, Any]]:
         for root in dict.fromkeys(nodes[term] for term in terms):
             for match in matches_at(egraph, flat, root, lambda node: (node,)):
                 if (bindings := bindings_of(egraph, match)) is not None:
-                    yield {name: keyed_by_term(v) for name, v in bindings.items()} | {"dim_source": _dim_source}
+                    yield {name: keyed_by_term(v) for name, v in bindings.items()} | _LOOKUPS
 
 
 def in_full(term: Term) -> Term:
@@ -65,3 +65,11 @@ _SIZED = Input("sized", Facts(FLOAT32, (2, *SIZES.values())))
 
 def _dim_source(dim: Dim) -> tuple[Term, int] | None:
     return (ref(_SIZED, _SIZED.facts), _SIZED.shape.index(dim)) if dim in _SIZED.shape else None
+
+
+def _definition(value: Term) -> Term:
+    term = value.attrs[0] if value.op is Ref else None
+    return value if term is None else Term(term.op, term.attrs, tuple(ref(x, x.facts) for x in term.args), term.facts)
+
+
+_LOOKUPS = {"dim_source": _dim_source, "definition": _definition}

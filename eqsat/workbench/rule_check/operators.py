@@ -37,7 +37,7 @@ _KINDS = {
         "And Or Xor Not": "b",
         "Neg Relu": "fi",
         "Mod": "iu",
-        "MatMulInteger": "i",
+        "MatMulInteger OneHot": "i",
         "Add Sub Mul Div FMod Abs Sign Min Max Less LessOrEqual Clip MatMul": "fiu",
         "ReduceSum ReduceProd ReduceMax ReduceMin": "fiu",
         "Equal Where Cast Fill Pick Shape Resize": "fiub",
@@ -217,6 +217,30 @@ def _matmul(p: Place) -> None:
     a = p.operand(0, (p.draw.dim(),) if is_vector else (*left, rows, p.draw.dim()))
     right = p.draw.pick(((), a.shape[:-2], a.shape[:-2], (), tuple(batch), p.draw.narrowed(tuple(batch))))
     p.operand(1, a.shape[-1:] if p.draw.chance(0.07) else (*right, a.shape[-1], columns))
+
+
+@draws(ops.Diagonal, ops.DiagonalMatrix, ops.Triangle, ops.Inverse, ops.Solve)
+def _square_matrix(p: Place) -> None:
+    shape = (*p.draw.shape(max(2 - len(p.shape), 0)), *p.shape)
+    own = {ops.Diagonal: (*shape, shape[-1]), ops.DiagonalMatrix: shape[:-1], ops.Triangle: shape}
+    a = p.operand(0, own.get(p.op, (*shape[:-1], shape[-2])))
+    if p.count > 1:
+        p.operand(1, (*p.draw.narrowed(shape[:-2]), a.shape[-1], shape[-1]))
+    p.attr("upper", p.draw.chance(0.5))
+    p.attr("offset", p.draw.pick((0, 0, 1, -1)))
+
+
+@draws(ops.OneHot)
+def _one_hot(p: Place) -> None:
+    p.operand(0, p.shape[:-1], INT64, Bounds(0, p.attr("classes", p.draw.size()) - 1))
+
+
+@draws(ops.ScatterAdd)
+def _scatter_add(p: Place) -> None:
+    x = p.operand(0, p.shape or (2,))
+    axis = p.attr("axis", p.draw.below(x.rank))
+    (length,), shape = concrete(x.shape[axis : axis + 1]), p.operand(2, replaced(x.shape, axis, p.draw.dim())).shape
+    p.operand(1, p.draw.pick((shape[axis : axis + 1], shape)), INT64, Bounds(0, max(length - 1, 0)))
 
 
 @draws(ops.MatMulInteger)
