@@ -33,7 +33,7 @@ from eqsat.search.pipeline import optimized
 from eqsat.search.restart import restarted
 from eqsat.search.schedule import Plan, Search, saturation
 from eqsat.select.candidates import Limits, Selector
-from eqsat.select.choose import Choice
+from eqsat.select.choice import Choice
 from eqsat.support.errors import EqsatError, check_names
 from eqsat.support.files import PathLike, about
 from eqsat.verify.feeds import read_feeds

@@ -9,7 +9,8 @@ from itertools import accumulate
 from eqsat.egraph.saturate import Round
 from eqsat.extract import EXTRACTORS
 from eqsat.select.candidates import Selector
-from eqsat.select.choose import Choice, choose
+from eqsat.select.choice import Choice
+from eqsat.select.choose import choose
 from eqsat.select.extremes import Guard
 from eqsat.support.errors import EqsatError
 from eqsat.support.table import Table

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from eqsat.cost.estimates import multiply_adds
 from eqsat.search.pipeline import Outcome
-from eqsat.select.choose import as_read
+from eqsat.select.choice import as_read
 from eqsat.select.extremes import Prices, loses
 
 WORTH_TELLING = 0.02  # of the cost, or of the multiply-adds

@@ -35,7 +35,8 @@ from eqsat.search.pipeline import Outcome, with_faithful_weights
 from eqsat.search.schedule import Plan
 from eqsat.select.build import build
 from eqsat.select.candidates import Selector
-from eqsat.select.choose import Choice, as_read, choose
+from eqsat.select.choice import Choice, as_read
+from eqsat.select.choose import choose
 from eqsat.select.extremes import Guard
 from eqsat.support.errors import EqsatError
 from eqsat.support.files import PathLike, about, replacing

@@ -18,7 +18,7 @@ from eqsat.search.passes import greedy_passes
 from eqsat.search.pipeline import Outcome
 from eqsat.search.schedule import Plan
 from eqsat.select.candidates import Selector
-from eqsat.select.choose import as_read
+from eqsat.select.choice import as_read
 
 _runs: WeakKeyDictionary[Selector, _Forms | None] = WeakKeyDictionary()
 

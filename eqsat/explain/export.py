@@ -9,7 +9,8 @@ from eqsat.explain.record import MAX_ELEMENTS, Record
 from eqsat.graph.constants import Literal
 from eqsat.ops import Input, Opaque
 from eqsat.select.candidates import Candidate
-from eqsat.select.choose import Choice, available
+from eqsat.select.choice import Choice
+from eqsat.select.problem import available
 
 VERSION = 1
 

@@ -11,7 +11,7 @@ from eqsat.ops import Const, Pick, Term
 from eqsat.ops.notation import written
 from eqsat.ops.op import Ref
 from eqsat.select.candidates import Candidate, Selector
-from eqsat.select.choose import Choice
+from eqsat.select.choice import Choice
 from eqsat.support.errors import EqsatError, check_names, printable
 
 MAX_ELEMENTS = 8  # of a constant that is written out

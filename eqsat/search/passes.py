@@ -34,7 +34,7 @@ from eqsat.rules.ruleset import rules_of
 from eqsat.search.schedule import Plan
 from eqsat.search.working import Cause, Move, WorkingGraph
 from eqsat.select.candidates import Selector
-from eqsat.select.choose import Choice
+from eqsat.select.choice import Choice
 from eqsat.select.extremes import Guard
 from eqsat.support.errors import EqsatError
 

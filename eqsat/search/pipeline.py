@@ -22,7 +22,8 @@ from eqsat.search.schedule import Plan, Search, saturation
 from eqsat.select.aliases import alias_prices
 from eqsat.select.build import build
 from eqsat.select.candidates import Selector
-from eqsat.select.choose import Choice, as_read, choose
+from eqsat.select.choice import Choice, as_read
+from eqsat.select.choose import choose
 from eqsat.support.files import in_temporary_space
 
 INLINE_IF = "inline-known-branch"

@@ -18,8 +18,9 @@ from eqsat.rules.schedule import SMALL_GRAPH, Saturate
 from eqsat.search.pipeline import Outcome, optimized
 from eqsat.search.schedule import WORTH_REPEATING, Plan
 from eqsat.select.candidates import Candidate
-from eqsat.select.choose import as_read, room
+from eqsat.select.choice import as_read
 from eqsat.select.extremes import Prices, loses
+from eqsat.select.storage import room
 
 # A restart seldom gains, so it first tries all rules in one step, with a share of the budget's spare e-nodes.
 # If that saturates and gains nothing, the stages would not either.

@@ -24,8 +24,10 @@ from eqsat.rules.schedule import DEFAULT_SCHEDULE, Repeat, Saturate, Schedule, a
 from eqsat.search.segments import Derivation, apart, repeated, segments
 from eqsat.select.aliases import with_fewer_aliases
 from eqsat.select.candidates import NO_LIMITS, Limits, Selector
-from eqsat.select.choose import Choice, as_read, choose, improves
+from eqsat.select.choice import Choice, as_read
+from eqsat.select.choose import choose
 from eqsat.select.extremes import Guard
+from eqsat.select.storage import improves
 from eqsat.support.errors import EqsatError
 
 WORTH_GOING_ON = 0.9  # a step that was cut short goes on if it has brought the cost below this share

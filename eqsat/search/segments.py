@@ -14,7 +14,7 @@ from eqsat.egraph.lower import Lowered, lower
 from eqsat.egraph.saturate import added, bindings_of, equalities_of, shared_values, together
 from eqsat.egraph.state import EGraphState, Match, Union
 from eqsat.ops import Const, Dims
-from eqsat.select.choose import Choice
+from eqsat.select.choice import Choice
 
 LENGTH = 1500  # nodes in a segment, at least
 PERIOD = 1000  # of the longest block that is recognised

@@ -17,8 +17,9 @@ from eqsat.extract.digraph import postorder
 from eqsat.graph import Constant
 from eqsat.rules import Rule
 from eqsat.select.candidates import Candidate, Selector
-from eqsat.select.choose import Choice, priced, room
+from eqsat.select.choice import Choice, priced
 from eqsat.select.extremes import Guard, loses
+from eqsat.select.storage import room
 
 FORBIDDEN = 1e18  # stands for an infinite price, so that two can be subtracted
 MAX_DEPTH = 12  # of what one move adds

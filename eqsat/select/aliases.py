@@ -12,7 +12,7 @@ from eqsat.graph import Graph, Names
 from eqsat.ops import Identity, Pick
 from eqsat.select.build import build
 from eqsat.select.candidates import Candidate, Selector
-from eqsat.select.choose import TIE, Choice, by_class, priced, reached
+from eqsat.select.choice import TIE, Choice, by_class, priced, reached
 from eqsat.select.extremes import Guard
 
 

@@ -9,7 +9,7 @@ from eqsat.graph.constants import Literal
 from eqsat.ops import Const, Input, Pick, Term
 from eqsat.ops.op import Ref
 from eqsat.select.candidates import Candidate, Selector, Steps
-from eqsat.select.choose import Choice, by_class
+from eqsat.select.choice import Choice, by_class
 
 
 def build(selector: Selector, choice: Choice, names: Names) -> tuple[Graph, dict[str, int]]:
