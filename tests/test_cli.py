@@ -30,12 +30,12 @@ def source(tmp_path):
 
 def test_the_table_the_report_and_the_model(source, tmp_path):
     done = python("-m", "eqsat", "optimize", source, "-o", tmp_path / "out.onnx", "--report", tmp_path / "r.json")
-    assert (done.returncode, done.stderr) == (0, "")  # no progress in a pipe
+    assert done.returncode == 0 and all(" s: " in line for line in done.stderr.splitlines())  # progress at most
     report = json.loads((tmp_path / "r.json").read_text())
     written = onnx.load(tmp_path / "out.onnx")
     assert report["nodes_after"] == len(written.graph.node) < report["nodes_before"]
     assert done.stdout.startswith(f"{eqsat.Report.load(tmp_path / 'r.json')}\nwrote   {tmp_path / 'out.onnx'} (")
-    for words in ("all nodes", next(iter(report["gains"])), "saturated", "verified: error"):
+    for words in ("all nodes", next(iter(report["gains"])), report["stop"], "verified: error"):
         assert words in done.stdout
 
 

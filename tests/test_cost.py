@@ -34,7 +34,7 @@ def test_three_products_merge_only_together(layers):
     assert (operators(greedy)["MatMul"], operators(greedy)["Split"]) == (3 * layers, 0)
     assert (operators(default)["MatMul"], operators(default)["Split"]) == (layers, layers)
     assert greedy.report.lower_bound <= default.report.cost_after < greedy.report.cost_after
-    assert "optimal in this e-graph" in str(default.report)
+    assert default.report.lower_bound == pytest.approx(default.report.cost_after)
     assert_same(before, default.model, x0=normal(2, 8))
 
 

@@ -1,8 +1,9 @@
 """Neither a second run nor the greedy passes improve on a result, and restarts keep the promises made for the input."""
 
 import numpy as np
+import onnx
 import pytest
-from onnx.helper import tensor_dtype_to_np_dtype
+from onnx.helper import make_node, make_tensor_value_info, tensor_dtype_to_np_dtype
 from support import assert_same, model, normal, operators
 
 import eqsat
@@ -120,6 +121,29 @@ def test_no_rival_gains(name):
     assert_same(before, result.model, **feeds_for(before))
     rivals = eqsat.optimize(result.model, verify=False), eqsat.optimize(before, verify=False, strategy="greedy")
     assert result.report.cost_after <= 1.001 * min(rival.report.cost_after for rival in rivals)
+
+
+def padded(proto, operand=None):
+    """With a chain of 200 nodes that no rule rewrites. It starts at an input of its own, or else at `operand`."""
+    proto = onnx.ModelProto.FromString(proto.SerializeToString())
+    graph, names = proto.graph, [operand or "pad", *(f"pad{i}" for i in range(200))]
+    if not operand:
+        graph.input.append(make_tensor_value_info("pad", onnx.TensorProto.FLOAT, [512, 512]))
+    graph.node.extend(make_node(("Sin", "Cos")[i % 2], [names[i]], [names[i + 1]]) for i in range(200))
+    graph.output.append(onnx.ValueInfoProto(name=names[-1]))
+    return proto
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_unrelated_nodes_change_nothing(name):
+    before, wanted = CASES[name]
+    assert operators(eqsat.optimize(padded(before), verify=False)) == {**wanted, "Sin": 100, "Cos": 100}
+
+
+@pytest.mark.parametrize(("name", "output"), [(0, "y"), (1, "x"), (6, "r")])
+def test_a_region_ends_where_no_rule_applies(name, output):
+    before, wanted = list(CASES.values())[name]
+    assert operators(eqsat.optimize(padded(before, output), verify=False)) == {**wanted, "Sin": 100, "Cos": 100}
 
 
 def test_a_restart_runs_all_stages_where_its_probe_meets_a_limit():

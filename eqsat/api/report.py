@@ -76,7 +76,8 @@ class Report:
     def _cost(self) -> str:
         before, after = ("none" if cost is None else f"{cost:.6g}" for cost in (self.cost_before, self.cost_after))
         text = f"{before} -> {after} ({self.cost_model}{UNITS.get(self.cost_model, '')})"
-        if self.cost_after is None or self.lower_bound is None:
+        # After any other stop the last e-graph holds little beside the result, so its optimum says nothing.
+        if self.cost_after is None or self.lower_bound is None or self.stop != "saturated":
             return text
         if (gap := self.cost_after - self.lower_bound) <= 1e-7 * self.cost_after:
             return f"{text}, optimal in this e-graph"

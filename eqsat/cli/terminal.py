@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import sys
+import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,18 +18,38 @@ from eqsat.support.errors import printable
 if TYPE_CHECKING:
     from eqsat.api.report import Report
 
+LOG_SECONDS = 10  # between two lines of progress in a log; a shorter run writes none
+
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """A line that says what is going on. Nothing in a pipe."""
+    """Says what is going on: in a terminal on one line, and elsewhere on a new line now and then."""
     if not sys.stderr.isatty():
-        yield lambda text: None
+        with _logged() as say:
+            yield say
         return
     from rich.console import Console
     from rich.text import Text
 
     with Console(stderr=True).status("") as status:
         yield lambda text: status.update(Text(text))
+
+
+@contextmanager
+def _logged() -> Iterator[Callable[[str], None]]:
+    """A thread writes the lines, so that they also come during a long step."""
+    latest, started, done = deque(["starting"], maxlen=1), time.monotonic(), threading.Event()
+
+    def log() -> None:
+        while not done.wait(LOG_SECONDS):
+            click.echo(f"{time.monotonic() - started:.0f} s: {printable(latest[0])}", err=True)
+
+    (thread := threading.Thread(target=log, daemon=True)).start()
+    try:
+        yield latest.append
+    finally:
+        done.set()
+        thread.join()
 
 
 def written(path: Path, before: int, after: int) -> tuple[str, str]:

@@ -49,9 +49,13 @@ class Local:
     def __init__(self) -> None:
         self._egglog = _bindings().EGraph()
 
-    def run(self, commands: Sequence[str]) -> None:
+    def run(self, commands: Sequence[str]) -> dict[str, int]:
+        """If the last command runs a schedule, returns how many matches each rule has had, by its name."""
+        outputs = []
         for command in commands:  # one at a time: egglog 13 needs memory in the square of a text's length
-            self._egglog.run_program(*self._egglog.parse_program(command))
+            outputs = self._egglog.run_program(*self._egglog.parse_program(command))
+        reports = (output.report for output in outputs if isinstance(output, _bindings().RunScheduleOutput))
+        return {name: count for report in reports for name, count in report.num_matches_per_rule.items()}
 
     def close(self) -> None:
         """egglog must be dropped on the thread that made it, and a traceback could carry it to another."""
@@ -59,7 +63,7 @@ class Local:
 
 
 class Remote:
-    """Speaks in lines of JSON. A list of commands is answered by an error's text or null; null drops the e-graph."""
+    """Speaks in lines of JSON. Commands are answered by an error's text or the counts; null drops the e-graph."""
 
     def __init__(self) -> None:
         try:
@@ -69,7 +73,7 @@ class Remote:
             self._helper = subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self._owes_answer = False
 
-    def run(self, commands: Sequence[str] | None) -> None:
+    def run(self, commands: Sequence[str] | None) -> dict[str, int]:
         assert self._helper.stdin and self._helper.stdout
         self._owes_answer = True
         with suppress(BrokenPipeError):
@@ -77,8 +81,9 @@ class Remote:
         if not (answer := self._helper.stdout.readline()):
             raise RuntimeError(f"egglog's process ended with the status {self._helper.wait()}")
         self._owes_answer = False
-        if error := json.loads(answer):
-            raise RuntimeError(error)
+        if isinstance(counts := json.loads(answer), str):
+            raise RuntimeError(counts)
+        return dict(counts)
 
     def close(self) -> None:
         if self._owes_answer:  # it has died, or we were interrupted
@@ -97,15 +102,15 @@ def new_engine() -> Local | Remote:
 def _serve() -> None:
     engine = Local()
     for line in sys.stdin:
-        error = None
+        answer: dict[str, int] | str = {}
         try:
             if (commands := json.loads(line)) is None:
                 engine = Local()
             else:
-                engine.run(commands)
+                answer = engine.run(commands)
         except BaseException as failure:  # a panic is no Exception
-            error = f"{type(failure).__name__}: {failure}"
-        print(json.dumps(error), flush=True)
+            answer = f"{type(failure).__name__}: {failure}"
+        print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,13 +6,14 @@ Tables and rules are declared when the first node that concerns them arrives.
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,6 +95,14 @@ def _is_wide(variant: _Variant, arity: int) -> bool:
     return len(variant.flat.sites) > (MAX_JOIN if arity <= MAX_JOINED_EACH else min(arity, MAX_JOIN))
 
 
+def _fair_share(counts: Iterable[int], total: int) -> int:
+    """The most that each may keep, so that together they keep at most `total`."""
+    left = sorted(counts, reverse=True)
+    while left[-1] * len(left) <= total:
+        total -= left.pop()
+    return total // len(left)
+
+
 def _words(template: str, count: int) -> str:
     return "".join(" " + template.format(i) for i in range(count))
 
@@ -144,6 +153,8 @@ class Matcher:
         self._egglog = new_engine()
         self.rules = rules
         self.banned_rules: set[Rule] = set()
+        self.given_up: set[Rule] = set()  # banned for good
+        self._samples = itertools.count()
         self._heads: dict[Any, int] = {}
         self._declared: set[str] = set()
         self._rows: dict[str, list[str]] = defaultdict(list)
@@ -175,6 +186,10 @@ class Matcher:
             *(f"(delete (active {number}))" for number, rule in enumerate(self.rules) if rule in self.banned_rules)
         )
 
+    def give_up(self, rules: Sequence[Rule]) -> None:
+        self.given_up.update(rules)
+        self.ban(rules)
+
     def lift_bans(self) -> None:
         """The next step finds all matches of the banned rules, those from before the ban included."""
         self._rows["active"] = [str(number) for number, rule in enumerate(self.rules) if rule in self.banned_rules]
@@ -200,8 +215,11 @@ class Matcher:
                 tables |= 1 << table.number
         self._edges.add(tables, leader, operands)
 
-    def step(self) -> tuple[list[tuple[int, ...]], list[tuple[Rule, Match]]]:
-        """Takes in all that was posted. Returns the pairs of congruent nodes and the new matches, in a fixed order."""
+    def step(self, limit: int) -> tuple[list[tuple[int, ...]], list[tuple[Rule, Match]]]:
+        """Takes in all that was posted. Returns the pairs of congruent nodes and the new matches, in a fixed order.
+
+        Of more than `limit` matches, the patterns with the most give only a sample, and their rules are given up.
+        """
         self._install()
         for table in self._tables.values():
             if table.declared and table.rows:
@@ -212,7 +230,8 @@ class Matcher:
             path.write_text("\n".join([*rows, ""]))
             commands.append(f"(input {relation} {_quoted(path)})")
         self._rows.clear()
-        self._run(*commands, "(run-schedule (run load) (run compare) (run retire) (run search))")
+        counts = self._egglog.run([*commands, "(run-schedule (run load) (run compare) (run retire) (run search))"])
+        self._thin_out({int(name): count for name, count in counts.items() if name.isdecimal()}, limit)
         outputs = ["twin", *(f"match{width}_" for width in sorted(self._widths))]
         for name in outputs:
             self._print(name)
@@ -222,6 +241,21 @@ class Matcher:
         found.sort(key=lambda row: self._variants[row[0]].rule)
         matches = [(rules[row[0]], Match(self._variants[row[0]].flat, row[1:])) for row in found]
         return sorted(self._read("twin")), matches
+
+    def _thin_out(self, counts: dict[int, int], limit: int) -> None:
+        """Handing a match over takes far longer than finding it. The sample does not depend on egglog's order."""
+        if sum(counts.values()) <= limit:
+            return
+        share = _fair_share(counts.values(), limit // 2)
+        for variant, count in sorted(counts.items()):
+            if count > share:
+                number, flat, *_ = self._variants[variant]
+                row = f"(match{len(flat.sites)}_ {variant}{_words('code{}', len(flat.sites))})"
+                mixed = reduce("(% (+ (* {} 48271) code{}) 2147483647)".format, range(len(flat.sites)), "1")
+                is_dropped = f"(>= (% (* {mixed} 48271) {count}) {share})"
+                self._run(f"(ruleset thin{(name := next(self._samples))}_)")
+                self._run(f"(rule ({row} {is_dropped}) ((delete {row})) :ruleset thin{name}_)", f"(run thin{name}_ 1)")
+                self.give_up([self.rules[number]])
 
     def left_out(self) -> list[tuple[Rule, Flat, list[int]]]:
         """The patterns that are too wide for a join, each with the nodes at which it could match."""
@@ -316,7 +350,7 @@ class Matcher:
                 for i, site in enumerate(flat.sites)
             )
             query = " ".join([f"(active {number})", *atoms])
-            self._run(f"(rule ({query}) ((match{width}_ {variant}{codes})) :ruleset search)")
+            self._run(f'(rule ({query}) ((match{width}_ {variant}{codes})) :ruleset search :name "{variant}")')
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import chain, zip_longest
 from typing import Any
@@ -31,22 +31,30 @@ from eqsat.support.files import scratch_folder
 class Stop(StrEnum):
     """Why a search has ended."""
 
-    SATURATED = "saturated"
+    SATURATED = "saturated"  # no rule adds anything to the e-graph
+    FINISHED = "finished"  # each stage was saturated, but none had all rules and the whole graph
     FIXPOINT = "fixpoint"  # of the greedy passes
     ROUND_LIMIT = "round limit"
     NODE_LIMIT = "node limit"
+    WORK_LIMIT = "work limit"
     TIME_LIMIT = "time limit"
 
 
-SATURATED, FIXPOINT, ROUND_LIMIT, NODE_LIMIT, TIME_LIMIT = Stop
+SATURATED, FINISHED, FIXPOINT, ROUND_LIMIT, NODE_LIMIT, WORK_LIMIT, TIME_LIMIT = Stop
 BANNED_SHARE = 16  # in a round with too many matches, a rule with one in this many of them is banned
 MAX_SIBLINGS = 256  # matches that are rewritten together; the work grows with the square of this
 TIDYING_ROUNDS = 4  # in which only simplifying rules go on, once the others have used up the budget
 
 
+def cause(stops: Iterable[str]) -> str:
+    """Why a search of several parts has ended: a limit that any has met, or else the least that all can claim."""
+    claims: dict[str, int] = {TIME_LIMIT: -1, FINISHED: 1, FIXPOINT: 1, SATURATED: 2}
+    return min(stops, key=lambda stop: claims.get(stop, 0), default=FINISHED)
+
+
 @dataclass(frozen=True)
 class Budget:
-    """How much work a search may do. `rounds` counts all of its stages, and the other two hold for each stage."""
+    """How much work a search may do. `growth` holds for each stage, and the stages share the other two."""
 
     rounds: int = 1000
     growth: float = 8  # new e-nodes for each that the stage starts with
@@ -56,12 +64,20 @@ class Budget:
         if not all(0 <= amount < math.inf for amount in (self.rounds, self.growth, self.spare)):
             raise EqsatError(f"a budget's figures are finite and not negative, unlike those of {self}")
 
+    def less(self, spent: float) -> Budget:
+        """With fewer spare e-nodes, but at least an eighth of them."""
+        return replace(self, spare=int(max(self.spare - spent, self.spare / 8)))
+
     def nodes(self, start: int) -> int:
         return int(start * (1 + self.growth)) + self.spare
 
     def matches(self, start: int) -> int:
         """In one round. Real networks have up to 3.5 for each e-node; rules that feed on their own results, more."""
         return int(start * self.growth * 3 / 4) + self.spare
+
+    def work(self, start: int) -> int:
+        """Matches in all rounds of a stage. Real networks have up to 12 for each e-node that it starts with."""
+        return int(start * max(self.growth, 1) * 3) + 8 * self.spare
 
 
 @dataclass
@@ -74,6 +90,7 @@ class Round:
     classes: int = 0
     live: int = 0  # the nodes that the stage sees
     seconds: float = 0
+    found: int = 0  # matches, before any is passed over
     matches: Counter[str] = field(default_factory=Counter)
     unions: Counter[str] = field(default_factory=Counter)
     rule_seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -138,6 +155,7 @@ class _Saturation:
     def __init__(self, egraph: EGraphState, matcher: Matcher, setting: Setting) -> None:
         self.egraph, self.matcher, self.setting = egraph, matcher, setting
         self.limit, self.match_limit = setting.budget.nodes(len(egraph.live)), setting.budget.matches(len(egraph.live))
+        self.work_left = setting.budget.work(len(egraph.live))
         self.exploring = [rule for rule in matcher.rules if rule.stage is not Stage.SIMPLIFY]
         self.tried: set[Rule] = set()
         self.seen: set[tuple[Rule, int, tuple[int, ...]]] = set()
@@ -165,6 +183,8 @@ class _Saturation:
                 stop, left = NODE_LIMIT, min(TIDYING_ROUNDS, left) if stop is SATURATED else 0
                 self.matcher.ban(self.exploring)
             elif len(egraph.log) == unions and not egraph.worklist:
+                if stop is SATURATED and self.matcher.given_up:
+                    return WORK_LIMIT
                 if stop is not SATURATED or not self.matcher.banned_rules:
                     return stop
                 # As in egg, a ban ends once nothing else is left to do, and the next one takes twice the matches.
@@ -185,26 +205,34 @@ class _Saturation:
                 self.matcher.post(node)
                 for operand in self.setting.needs(node):
                     egraph.add(operand)
-        twins, matches = self.matcher.step()
+        twins, matches = self.matcher.step(self.work_left)
         for copy, first in twins:
             self.retired.update((2 * copy, 2 * copy + 1))
             if egraph.original(first) != copy:
                 egraph.twins[copy] = first
                 egraph.live.pop(copy, None)
             egraph.union(copy, first)
-        return matches + self.wide_matches()
+        self.work_left = max(self.work_left - len(matches), 0)
+        wide = self.wide_matches()
+        self.round.found = len(matches) + len(wide)
+        return matches + wide
 
     def wide_matches(self) -> list[tuple[Rule, Match]]:
         """Over many operands with several forms each, a join would explode. Walking keeps only some combinations."""
         egraph, wide, members = self.egraph, self.matcher.left_out(), defaultdict(list)
         for node in egraph.live if wide else ():
             members[egraph.find(node)].append(node)
-        return [
-            (rule, match)
-            for rule, flat, roots in wide
-            for root in roots
-            for match in matches_at(egraph, flat, root, lambda node: members[egraph.find(node)])
-        ]
+        found: list[tuple[Rule, Match]] = []
+        for rule, flat, roots in wide:
+            share = self.work_left // 2
+            for root in roots:
+                if self.work_left <= share or self.setting.late:
+                    self.matcher.give_up([rule])
+                    break
+                matches = matches_at(egraph, flat, root, lambda node: members[egraph.find(node)])
+                found += [(rule, match) for match in matches]
+                self.work_left -= min(len(matches), self.work_left)
+        return found
 
     def in_turns(self, matches: list[tuple[Rule, Match]]) -> list[tuple[Rule, Match]]:
         """Simplifying comes first. Then the other rules take turns, so that none starves the rest."""
@@ -215,7 +243,7 @@ class _Saturation:
         if self.setting.backoff and len(matches) - len(simple) > self.match_limit:
             self.matcher.ban(rule for rule, queue in queues.items() if len(queue) > self.match_limit / BANNED_SHARE)
         # A rule that is banned as soon as it first matches is still applied to its share of the matches.
-        for rule in self.matcher.banned_rules.intersection(queues):
+        for rule in self.matcher.banned_rules.intersection(queues) - self.matcher.given_up:
             del queues[rule][0 if rule in self.tried else self.match_limit // BANNED_SHARE :]
         self.tried.update(queues)
         return [*simple, *filter(None, chain.from_iterable(zip_longest(*queues.values())))]
@@ -224,7 +252,7 @@ class _Saturation:
         """Returns whether the budget lasted."""
         unions = len(self.egraph.log)
         for index, (rule, match) in enumerate(matches):
-            if len(self.egraph.live) > limit or (index % 256 == 0 and self.setting.late):
+            if len(self.egraph.live) > limit or (index % 64 == 0 and self.setting.late):
                 return False
             start = time.perf_counter()
             if self.is_worthwhile(rule, match):

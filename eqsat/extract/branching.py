@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 TOLERANCE = 0.02
 """The share of the possible gain that a budgeted search may leave."""
 MAX_RELAXATIONS = 16
+COLUMNS, SPARE_COLUMNS = 80, 5000
+"""All relaxations together may have this many columns for each class of the choice, and this many more."""
 SPARE_ITERATIONS = 2000
 """The simplex method gets this many over all relaxations, and one more for each column."""
 PATIENCE, PROGRESS = 2, 0.01
@@ -32,14 +34,16 @@ def solve_within_budget(best: Best, program: Program, clock: Clock) -> None:
     budget = len(program.cost) + SPARE_ITERATIONS
     cases: list[tuple[float, int, dict[int, int]]] = [(best.bound, 0, {})]  # bound, tie-breaker, fixed columns
     gaps: list[float] = []
-    for step in range(MAX_RELAXATIONS):
+    affordable = (COLUMNS * len(best.choice) + SPARE_COLUMNS) // len(program.cost)
+    relaxations = min(max(affordable, 1), MAX_RELAXATIONS)
+    for step in range(relaxations):
         known, _, fixed = heapq.heappop(cases)
         values, bound = solver.relax(fixed, budget - solver.iterations)
         bound = max(known, bound)
         best.raise_bound(min(bound, cases[0][0] if cases else math.inf))
         if bound < best.cost:
             _round(best, program, values, clock)
-        if best.is_within(TOLERANCE) or solver.iterations >= budget or clock.expired():
+        if best.is_within(TOLERANCE) or solver.iterations >= budget or step + 1 == relaxations or clock.expired():
             return
         gaps.append(best.cost - best.bound)
         if len(program.cost) > LARGE and step >= PATIENCE and gaps[-1] > (1 - PROGRESS) * gaps[-1 - PATIENCE]:

@@ -14,6 +14,10 @@ class Clock:
     def remaining(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
 
+    def time_limit(self) -> float | None:
+        """What is left, as an extractor takes it."""
+        return None if self._deadline == math.inf else self.remaining()
+
     def expired(self) -> bool:
         """Call this only while work remains, since a True here marks the solution as timed out."""
         self.ran_out = self.ran_out or time.monotonic() >= self._deadline

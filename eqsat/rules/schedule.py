@@ -21,7 +21,7 @@ class Saturate:
     rounds: int = 40  # at most; a step that is cut short and has paid well goes on from its result
     backoff: bool = True  # whether a rule with too many matches is banned for a while
     extractor: str | None = None  # in place of the run's
-    up_to: float = math.inf  # nodes; on a larger graph the step is skipped
+    up_to: float = math.inf  # nodes; of a larger graph, the step sees only the regions that are this small
     thorough: bool = False  # whether rules also apply to values that are needed whole, and to tensors of dimensions
 
 
@@ -41,7 +41,7 @@ def all_but_sibling_merges(rule: Rule) -> bool:
     return not (rule.shared and rule.stage is Stage.MERGE)
 
 
-# With all rules at once the choices of one family multiply those of the next, which only a small graph can afford.
+# With all rules at once the choices of one family multiply those of the next, which only a small region can afford.
 DEFAULT_SCHEDULE: Schedule = (
     Saturate(Stage.SIMPLIFY, "simplify", extractor="greedy"),
     Repeat(

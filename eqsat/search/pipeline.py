@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from eqsat.egraph.history import History
 from eqsat.egraph.lower import Lowered, lower
-from eqsat.egraph.saturate import SATURATED, TIME_LIMIT
+from eqsat.egraph.saturate import SATURATED, TIME_LIMIT, cause
 from eqsat.egraph.state import Union
 from eqsat.extract import greedy
 from eqsat.graph import Graph, Names, Node
@@ -130,6 +130,7 @@ def _optimized(graph: Graph, plan: Plan, search: Search, names: Names, outer: Ma
     choice, stop = (outer is not None and _without_search(selector, start, plan)) or search(selector, start, plan)
     result, classes = build(selector, choice, names)
     before = start.cost if start else math.nan
+    stop = cause([stop, *(body.stop for body in bodies)])
     return Outcome(result, selector, choice, classes, before, stop, bodies, inlined)
 
 

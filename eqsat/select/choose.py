@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,16 +10,18 @@ from functools import partial
 import numpy as np
 
 from eqsat.extract import Extractor, UnusableRoot
+from eqsat.extract.clock import Clock
 from eqsat.ops import Opaque
 from eqsat.select.candidates import Candidate, Selector
 from eqsat.select.choice import Choice, by_class, members_by_class, priced, reached
-from eqsat.select.extremes import Guard
+from eqsat.select.extremes import Guard, loses
 from eqsat.select.harmless import with_harmless_regions, with_harmless_switches
 from eqsat.select.problem import available, problem_of
-from eqsat.select.storage import excess
+from eqsat.select.storage import fewer
 from eqsat.support.errors import EqsatError, printable
 
 EMPHASES = (1 / 16, 1 / 4, 1, 16)  # of the prices at the sizes where a choice loses, beside those at the typical ones
+DENSE = 32  # candidates for each of the start's; beyond this an extraction is dear, and only the last two are tried
 
 
 def choose(
@@ -30,22 +33,26 @@ def choose(
 ) -> Choice:
     """The cheapest choice that the extractor finds, of those that keep the limits on storage and pass the guard.
 
-    Where a choice loses at some sizes, the prices at those are added in, more heavily each time, and we try again.
+    Where a choice loses at some sizes, we try again without the candidates that lose by themselves, and with the
+    prices at those sizes added in, more heavily each time.
     """
-    candidates = available(selector, start)
-    choice = cheapest = _extracted(selector, candidates, start, extractor, time_limit)
+    clock = Clock(time_limit)
+    cheapest, candidates = _extracted(selector, available(selector, start), start, extractor, clock)
+    choice = cheapest
     if guard is None or start is None or not guard.points:
         return choice
     if start.is_input:
         guard.accept(start.kernels)
+    if not guard.losses(cheapest.kernels).any():
+        return cheapest
+    own = {*start.candidates, *start.fused}
+    candidates = [each for each in candidates if each in own or not loses(guard.of(each), guard.lowest).any()]
     weights = np.zeros(len(guard.points))
-    for emphasis in EMPHASES:
+    for emphasis in EMPHASES[2:] if len(candidates) > DENSE * len(own) else EMPHASES:
         if not (losses := guard.losses(choice.kernels)).any():
             break
         weights += losses * emphasis * start.cost / np.maximum(guard.lowest, 1)
-        choice = _extracted(selector, candidates, start, extractor, time_limit, partial(guard.penalty, weights))
-    if choice is cheapest:
-        return choice
+        choice, candidates = _extracted(selector, candidates, start, extractor, clock, partial(guard.penalty, weights))
     unchanged = priced(selector, reached(selector, by_class(selector, start.candidates)))
     safe = [unchanged] if guard.losses(choice.kernels).any() else [unchanged, choice]
     safe = [with_harmless_regions(selector, each, cheapest, start, guard) for each in safe]
@@ -62,19 +69,21 @@ def _extracted(
     candidates: Sequence[Candidate],
     start: Choice | None,
     extractor: Extractor,
-    time_limit: float | None,
+    clock: Clock,
     penalty: Callable[[Candidate], float] | None = None,
-) -> Choice:
+) -> tuple[Choice, Sequence[Candidate]]:
+    """A choice within the limits on storage, and the candidates that were left to choose from."""
+    attempts = itertools.count(1)
     while True:
         try:
-            solution = extractor(problem_of(selector, candidates, start, penalty)[0], time_limit)
+            solution = extractor(problem_of(selector, candidates, start, penalty)[0], clock.time_limit())
         except UnusableRoot:
             raise _unwritable(selector, candidates) from None
         chosen = members_by_class(selector, (candidates[i] for i in solution.choice.values()))
         choice = priced(selector, reached(selector, chosen), solution.lower_bound, solution.timed_out)
-        if start is None or not (banned := excess(selector, choice, start, candidates)):
-            return choice
-        candidates = [candidate for candidate in candidates if candidate.stores not in banned]
+        if start is None or (left := fewer(selector, choice, start, candidates, next(attempts))) is None:
+            return choice, candidates
+        candidates = left
 
 
 def _unwritable(selector: Selector, candidates: Sequence[Candidate]) -> EqsatError:

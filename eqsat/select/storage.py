@@ -11,6 +11,7 @@ from eqsat.select.choice import Choice
 
 # The file may grow by 1% and 64 KiB. Part of that is left for the nodes.
 GROWTH, SPARE_BYTES = 1.01, 40 << 10
+MAX_ATTEMPTS = 6  # at a choice with new weights
 
 
 def room(selector: Selector) -> float:
@@ -25,7 +26,7 @@ def improves(selector: Selector, choice: Choice, start: Choice) -> bool:
 
 
 def excess(selector: Selector, choice: Choice, start: Choice, candidates: Sequence[Candidate]) -> set[Constant]:
-    """New constants to do without."""
+    """The new constants of these candidates to do without. None if the choice keeps the limits."""
     old = set(start.constants)
     holds = {
         o.stores: selector.lowered.egraph.facts(o.enode).holds for o in (*candidates, *start.candidates) if o.stores
@@ -34,11 +35,24 @@ def excess(selector: Selector, choice: Choice, start: Choice, candidates: Sequen
     twice = {weight for weight, count in after.items() if count > max(before[weight], 1)}
     if twice and selector.limits.growth is None:
         return {value for value, weights in holds.items() if value not in old and weights & twice}
-    over = sum(value.nbytes for value in choice.constants) - room(selector)
-    growth = {v: v.nbytes - sum(w.nbytes for w in holds[v] if w in before) for v in choice.constants if v not in old}
-    banned = set()
-    for value in sorted(growth, key=growth.__getitem__, reverse=True):
-        if over > 0:
-            banned.add(value)
-            over -= max(growth[value], 0)
-    return banned
+    if (over := sum(value.nbytes for value in choice.constants) - room(selector)) <= 0:
+        return set()
+    growth = {v: v.nbytes - sum(w.nbytes for w in holds[v] if w in before) for v in holds if v not in old}
+    kept = sorted(filter(growth.__contains__, choice.constants), key=growth.__getitem__, reverse=True)
+    while kept and over > 0:
+        over -= max(growth[kept.pop(0)], 0)
+    # A constant comes in many layouts and scales. Each that would not fit either goes too, or it would be chosen next.
+    chosen = set(choice.constants)
+    return chosen.difference(old, kept) | {v for v in growth if v not in chosen and growth[v] > max(-over, 0)}
+
+
+def fewer(
+    selector: Selector, choice: Choice, start: Choice, candidates: Sequence[Candidate], attempt: int
+) -> list[Candidate] | None:
+    """The candidates for another attempt, if the choice stores too much. In the end no new constant is among them."""
+    if not (banned := excess(selector, choice, start, candidates)):
+        return None
+    if attempt >= MAX_ATTEMPTS:
+        new = {each.stores for each in candidates if each.stores}.difference(start.constants)
+        banned |= {value for value in new if value.is_weight or attempt > MAX_ATTEMPTS}
+    return [candidate for candidate in candidates if candidate.stores not in banned]
