@@ -89,6 +89,12 @@ def test_a_nan_that_nothing_tests_may_still_become_a_number():
     assert result.report.operators_after == {"Sin": 1}
 
 
+def test_a_form_from_an_earlier_stage_is_still_known_to_be_tested():
+    text = "(float[1,n,2] x) => (bool[1,n,4] y) { s = Softmax<axis=2>(x) p = MatMul(s, z) y = Less(p, k) }"
+    before = model(text, 11, z=np.zeros((2, 4), f32), k=f32(100))
+    assert not outputs(eqsat.optimize(before, verify=False).model, x=f32([[[np.nan, 1]]]))[0].any()
+
+
 def test_why_not_names_the_test():
     text, constants, _ = SPECIAL["imputation by x - x"]
     assert "the graph tests for that" in str(eqsat.optimize(model(text, **constants)).why_not("sub-self"))

@@ -292,6 +292,7 @@ class _Saturation:
                     for node in made:
                         egraph.revive(node)
                     inherit_demand(egraph, (match,), made)
+                    egraph.inherit_uses(match.codes[0] >> 1, made)
                     self.retire_if_cyclic(match.codes[0] >> 1)
 
     def take(self, rule: Rule, match: Match) -> None:
