@@ -12,6 +12,7 @@ from . import (  # noqa: F401
     contractions,
     convolutions,
     exporters,
+    fused_attention,
     gathers,
     halves,
     indexing,

@@ -38,6 +38,8 @@ def hazard(egraph: EGraphState, rule: Rule, bindings: Bindings) -> Hazard | None
         uses = egraph.uses_of(root.attrs[0])
         if Tag.ROUNDING in rule.tags and uses & (Use.JUMPS | Use.MAY_JUMP):
             return Hazard(Danger.STEP, root)
+        if Use.TESTED in uses and rule.hides_nans and rule.hides_nans(bindings):
+            return Hazard(Danger.TESTED, root)
         if Tag.FINITE in rule.tags:
             values = terms_in({name: value for name, value in bindings.items() if name != "root"})
             for term in (term for term in values if not keeps_finite(egraph, egraph.add(term))):

@@ -10,9 +10,11 @@ from eqsat.ops import (
     Attention,
     Cast,
     Exp,
+    FusedAttention,
     GlobalMaxPool,
     IsNaN,
     LogSoftmax,
+    MaskedSoftmax,
     MaxPool,
     Op,
     Opaque,
@@ -27,7 +29,8 @@ from eqsat.ops.elementwise import STEPS
 from eqsat.ops.statistics import ReduceLogSumExp
 
 SKIP_NANS = frozenset({MaxPool, GlobalMaxPool, ReduceMax, ReduceMin})
-TAKE_SCORES = frozenset({Softmax, LogSoftmax, Exp, ReduceLogSumExp, ReduceMax})
+TAKE_SCORES = frozenset({Softmax, MaskedSoftmax, LogSoftmax, Exp, ReduceLogSumExp, ReduceMax})
+MASK_PLACES = {Attention: 3, FusedAttention: 3, MaskedSoftmax: 1}  # among the operands
 UNKNOWN_USE = Use.MAY_JUMP | Use.TESTED
 
 
@@ -46,7 +49,7 @@ def uses_in(egraph: EGraphState, nodes: Sequence[int], outputs: Iterable[int]) -
         if op is Add and Use.SCORE in use and not any(egraph.facts(operand).value for operand in operands):
             passed |= Use.MASK
         for place, operand in enumerate(operands):
-            its = passed | Use.MASK if op is Attention and place == 3 else passed
+            its = passed | Use.MASK if MASK_PLACES.get(op) == place else passed
             if its and ((facts := egraph.facts(operand)).dtype.kind not in "biu" or facts.parts):
                 asked[egraph.find(operand)] |= its
     return uses

@@ -1,5 +1,6 @@
 """The core vocabulary. Each operator is defined once: its result type, value facts, numpy kernel and work."""
 
+from eqsat.ops.attention import Causal, FusedAttention, MaskedSoftmax
 from eqsat.ops.composites import (
     Attention,
     BatchNorm,
@@ -120,6 +121,7 @@ __all__ = [
     "BiasedConv",
     "BiasedConvTranspose",
     "Cast",
+    "Causal",
     "Ceil",
     "Clip",
     "Concat",
@@ -140,6 +142,7 @@ __all__ = [
     "Facts",
     "Fill",
     "Floor",
+    "FusedAttention",
     "Gather",
     "GatherElements",
     "Gelu",
@@ -158,6 +161,7 @@ __all__ = [
     "LessOrEqual",
     "Log",
     "LogSoftmax",
+    "MaskedSoftmax",
     "MatMul",
     "MatMulInteger",
     "Max",

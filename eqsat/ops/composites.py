@@ -41,7 +41,7 @@ def _activation(name: str, expansion: Callable[[Term], Term], flops: float) -> O
     return unary(name, _kernel(expansion), flops=flops, traits=Trait.FUSED, expansion=expansion)
 
 
-def _composite(name: str, arity: int | None, attrs: tuple[str, ...], type: Any, expansion: Any, **more: Any) -> Op:
+def composite(name: str, arity: int | None, attrs: tuple[str, ...], type: Any, expansion: Any, **more: Any) -> Op:
     return Op(name, arity, attrs, type, _kernel(expansion), expansion=expansion, **more)
 
 
@@ -102,22 +102,28 @@ def split_heads(x: Term, heads: int) -> Term:
     return Transpose(Reshape(x, (*x.shape[:2], heads, concrete(x.shape[2:])[0] // heads)), (0, 2, 1, 3))
 
 
+def with_shared_heads(q: Term, k: Term, v: Term) -> tuple[Term, Term]:
+    """The keys and the values, with a head for each of the query's."""
+    if q.shape[1] == k.shape[1]:
+        return k, v
+    query_heads, key_heads = concrete((q.shape[1], k.shape[1]))
+    shared = const(np.repeat(np.arange(key_heads), query_heads // key_heads))
+    return Gather(k, shared, 1), Gather(v, shared, 1)
+
+
 def _attention(operands: list[Term], scale: float, heads: tuple[int, int] | None) -> Term:
     q, k, v, *mask = operands
     if heads:
         q, k, v = split_heads(q, heads[0]), split_heads(k, heads[1]), split_heads(v, heads[1])
-    query_heads, key_heads = concrete((q.shape[1], k.shape[1]))
-    if query_heads != key_heads:
-        shared = const(np.repeat(np.arange(key_heads), query_heads // key_heads))
-        k, v = Gather(k, shared, 1), Gather(v, shared, 1)
+    k, v = with_shared_heads(q, k, v)
     scores = (q * scale) @ Transpose(k, (0, 1, 3, 2))  # in front, where it keeps float16 scores in range
     mixed = Softmax(scores + mask[0] if mask else scores, 3) @ v
     if not heads:
         return mixed
-    return Reshape(Transpose(mixed, (0, 2, 1, 3)), (q.shape[0], q.shape[2], query_heads * v.shape[3]))
+    return Reshape(Transpose(mixed, (0, 2, 1, 3)), (q.shape[0], q.shape[2], q.shape[1] * v.shape[3]))
 
 
-def _attention_flops(shapes: list[tuple[int, ...]], scale: float, heads: tuple[int, int] | None) -> float:
+def attention_flops(shapes: list[tuple[int, ...]], scale: float, heads: tuple[int, int] | None) -> float:
     width = shapes[2][-1] / (heads[1] if heads else 1)
     return shapes[1][-2] * (2 / DENSE + (TRANSCENDENTAL + 4) / max(width, 1))
 
@@ -137,7 +143,7 @@ Swish = _activation("Swish", lambda x: x * Sigmoid(x), TRANSCENDENTAL + 1)
 HardSwish = _activation("HardSwish", lambda x: x * HardSigmoid(x, SIXTH, 0.5), 3)
 
 # A product whose right operand is read with its last two axes swapped.
-TransposedMatMul = _composite(
+TransposedMatMul = composite(
     "TransposedMatMul",
     2,
     (),
@@ -147,7 +153,7 @@ TransposedMatMul = _composite(
     flops=lambda a, b: a[-1] / DENSE,
 )
 # As Gemm, with a factor on the product.
-ScaledGemm = _composite(
+ScaledGemm = composite(
     "ScaledGemm",
     None,
     ("flip_a", "flip_b", "alpha"),
@@ -157,7 +163,7 @@ ScaledGemm = _composite(
     flops=lambda shapes, flip_a, flip_b, alpha: shapes[0][not flip_a] / DENSE * 1.05,
 )
 # Both normalize over the last `count` axes.
-LayerNorm = _composite(
+LayerNorm = composite(
     "LayerNorm",
     3,
     ("count", "epsilon"),
@@ -168,7 +174,7 @@ LayerNorm = _composite(
     finite=lambda *args: args[-1] > 0,
     flops=lambda *_: 6,
 )
-RMSNorm = _composite(
+RMSNorm = composite(
     "RMSNorm",
     2,
     ("count", "epsilon"),
@@ -179,7 +185,7 @@ RMSNorm = _composite(
     finite=lambda *args: args[-1] > 0,
     flops=lambda *_: 4,
 )
-BatchNorm = _composite(
+BatchNorm = composite(
     "BatchNorm",
     5,
     ("epsilon",),
@@ -190,8 +196,8 @@ BatchNorm = _composite(
     axes=Axes("nc...,c,c,c,c->nc...", affine=(0,), filled=beyond_batch),
 )
 # Query, key, value and optionally a mask to add. With `heads` (the query's, the key's) all have their heads packed.
-Attention = _composite(
-    "Attention", None, ("scale", "heads"), _attention_type, _attention, traits=Trait.CONTRACTS, flops=_attention_flops
+Attention = composite(
+    "Attention", None, ("scale", "heads"), _attention_type, _attention, traits=Trait.CONTRACTS, flops=attention_flops
 )
 # Turns the two halves of each head by the angles in `cos` and `sin`. With `heads` above 0, they are packed.
-Rotary = _composite("Rotary", 3, ("heads",), lambda x, *rest: Facts(x.dtype, x.dims), _rotary, flops=lambda *_: 3)
+Rotary = composite("Rotary", 3, ("heads",), lambda x, *rest: Facts(x.dtype, x.dims), _rotary, flops=lambda *_: 3)

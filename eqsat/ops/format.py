@@ -40,6 +40,7 @@ class Format(ABC):
     name: str
     identity: str | None = None  # the operator that gives a value a second name, if outputs must keep theirs
     holds_to_dim_names = True  # whether input dimensions of one name are sure to be equal
+    kept_whole: Collection[Op] = ()  # composites that it writes within another operator, or not at all
     is_differentiated = False  # whether the user may take gradients of the result
 
     @abstractmethod

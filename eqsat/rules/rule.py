@@ -88,6 +88,7 @@ class Rule:
     on_demand: bool = False  # it pays only where a part of the inner values is all that is needed
     keeps_gradients: bool | Function = True  # whether both sides have one gradient, at a kink too; or where they do
     spills: Function | None = None  # gives the values of which the result works on items that the pattern leaves out
+    hides_nans: Function | None = None  # whether the result gives a number where the pattern gives NaN
     rounded: Function | None = None  # gives the values that it rounds ahead of a sum in which they may cancel
 
     def __repr__(self) -> str:
@@ -252,6 +253,7 @@ def rule(
     on_demand: bool = False,
     keeps_gradients: bool | Callable[..., Any] = True,
     spills: Sequence[Term] | Callable[..., Sequence[Term]] = (),
+    hides_nans: Callable[..., Any] | None = None,
     family: str | None = None,
 ) -> Rule:
     """States that whatever matches `pattern` equals `result`. docs/writing-rules.md explains each argument."""
@@ -289,6 +291,7 @@ def rule(
         on_demand,
         Function.of(keeps_gradients) if callable(keeps_gradients) else bool(keeps_gradients),
         _listing(spills),
+        None if hides_nans is None else Function.of(hides_nans),
         _listing(rounded),
     )
     for flaw in (flaw for each in patterns for flaw in flaws(each, result, _wanted(made))):
@@ -321,7 +324,7 @@ def _joined(*listings: Function) -> Function:
 def _wanted(rule: Rule) -> list[str]:
     """The variables that every pattern must bind."""
     used = names_in(rule.result) if isinstance(rule.result, Term) else rule.result.parameters
-    given = (*rule.guards, rule.bounded, rule.keeps_gradients, rule.spills, rule.rounded)
+    given = (*rule.guards, rule.bounded, rule.keeps_gradients, rule.spills, rule.hides_nans, rule.rounded)
     functions = (function for function in given if isinstance(function, Function))
     names = [*used, *rule.shared, *(name for function in functions for name in function.parameters)]
     return [name for name in names if name not in IMPLICIT]

@@ -62,7 +62,7 @@ def spelled(term: Term, target: Format, scope: Scope) -> Steps | None:
                 return piece
             if spelling := target.spell(piece, scope):
                 pieces[part], steps[piece] = piece, spelling
-            elif Trait.FUSED in part.op.traits:
+            elif Trait.FUSED in part.op.traits and part.op not in target.kept_whole:
                 if (written_out := visit(part.op.expanded(piece.args, part.attrs))) is None:
                     return None
                 pieces[part] = written_out

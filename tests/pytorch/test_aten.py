@@ -108,7 +108,8 @@ def test_the_meanings_agree_with_pytorch(case):
 def test_every_node_can_be_written_anew(case):
     net, graph = case
     target = Torch(graph.format.source)  # to which the nodes as read are foreign
-    rules = usable(selected_rules(["fold-constants", "identity", "known-dims", "expand-gemm"]), target)
+    needed = ["fold-constants", "identity", "known-dims", "expand-gemm", "fuse-scaled-causal-attention"]
+    rules = usable(selected_rules(needed), target)
     written = optimized(graph, Plan(rules, target.prices(), Sizes(graph), greedy, target)).graph
     assert not any(node.source for node in written.nodes)
     x, y = normal(4, 4, 6), normal(6, seed=2)

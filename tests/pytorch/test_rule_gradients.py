@@ -36,18 +36,21 @@ from eqsat.workbench.rule_check.search import bindings_in, instances, varied
 
 TRIALS = int(os.environ.get("EQSAT_RULE_TRIALS", 2))
 EVERY = {rule.name: rule for rule in (*LIBRARY, *RULES)}
+MASKED = -1e9  # and below; other large constants would only test rounding
 SIZES = {"m": 2, "n": 3}
 KINKED = (ops.Abs, ops.Clip, ops.HardSigmoid, ops.LeakyRelu, ops.Max, ops.Min, ops.Relu, ops.Less, ops.LessOrEqual)
 KINKED += (ops.MaxPool, ops.ReduceMax)
 
 
 def rare_cases():
-    """What is seldom drawn by chance: a pole behind a selection, and ties with a constant or a pad."""
+    """What is seldom drawn by chance: a pole behind a selection, rows that are all masked, and ties."""
     x, image = (Input("x", Facts(FLOAT32, shape, Bounds(0, 4))) for shape in ((4, 3), (1, 1, 4, 4)))
     halved = ops.Resize(image, (None, None, 2, None), NEAREST)
     for part in (ops.Gather(x, const([1, 2, 2, 1, 3]), 0), halved, ops.Pick(ops.Split(x, 0, (1, 3)), 1)):
         yield from (ops.Log(part), ops.Sqrt(part), ops.Reciprocal(part), 2 / part, part**-0.5)
         yield ops.RMSNorm(part, np.ones(part.shape[-1]), 1, 0.0)
+    for scores in (x @ x.T, x @ x.T * 0.5):
+        yield ops.Softmax(scores + np.full((4, 4), -1e30), 1) @ x
     yield from (ops.Clip(x, -1, 0), ops.Min(ops.Min(x, 0), 0))
     yield ops.MaxPool(ops.Pad(image, ((0, 0), (0, 0), (1, 1), (1, 1)), "constant", 0), kernel=2)
 
@@ -186,7 +189,8 @@ def comparisons(old, new, rng):
 def agree(old, new, rng):
     """None if nothing could be compared."""
     parts = parts_of(old, new)
-    is_tame = all(x.op is not Const or np.abs(x.array.astype(float)).max(initial=0) < 1e3 for x in parts)
+    constants = (x.array.astype(float) for x in parts if x.op is Const)
+    is_tame = all(((np.abs(x) < 1e3) | (x <= MASKED)).all() for x in constants)
     if not is_tame or old.facts.parts or not any(x.op is Input and x.dtype in FLOATS for x in parts):
         return None
     try:

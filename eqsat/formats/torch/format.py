@@ -13,7 +13,7 @@ from eqsat.formats.torch.records import Source
 from eqsat.formats.torch.rules import RULES
 from eqsat.graph import Graph, Node
 from eqsat.graph.types import BOOL
-from eqsat.ops import Attention, Facts, LayerNorm, Op, RMSNorm, Term
+from eqsat.ops import Causal, Facts, FusedAttention, LayerNorm, Op, RMSNorm, Term
 from eqsat.ops.facts import of_type
 from eqsat.ops.format import Feeds, Format, Runner, Scope, Spelling
 from eqsat.rules import Rule
@@ -23,6 +23,7 @@ from eqsat.support.files import failure, replacing
 
 class Torch(Format):
     name = "PyTorch"
+    kept_whole = (Causal,)  # written out, it would take the square of a sequence's length
     identity = "aten.clone"  # the caller may write to an output, so it cannot be another name for an input
 
     def __init__(self, source: Source) -> None:
@@ -49,7 +50,7 @@ class Torch(Format):
         return spelling if spelling and self.source.symbols.can_compute([*spelling.attrs.values()]) else None
 
     def has(self, composite: Op) -> bool:
-        return composite in (LayerNorm, RMSNorm, Attention)
+        return composite in (LayerNorm, RMSNorm, FusedAttention)
 
     def rules(self) -> Sequence[Rule]:
         return RULES

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from eqsat import ops
-from eqsat.formats.torch.meanings import Call, means, number, own, repeated, swapped
+from eqsat.formats.torch.meanings import Call, expanded, means, number, own, promoted, repeated, swapped
 from eqsat.graph import Dim, Mismatch, Shape, dims
 from eqsat.graph.constants import literal
-from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOATS, HALVES, INT64, finfo
-from eqsat.ops import Interpolation, Op, Sliding, Term, const
+from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOATS, HALVES, finfo
+from eqsat.ops import Interpolation, Op, Sliding, Term
 from eqsat.ops.einsum import einsum
 from eqsat.ops.facts import concrete
 
@@ -190,33 +190,26 @@ means("batch_norm")(
 
 @means("scaled_dot_product_attention")
 def _attention(n: Call, query: Term, key: Term, value: Term, mask: Term | None, *options: Any) -> Term | None:
-    """Spelled out, so that the laws for products see it. A query that may attend to no key gives zeros."""
+    """Spelled out, so that the laws for products see it. The kernel's scores are float32, and may not fit float16."""
     dropout, is_causal, scale, is_grouped = options
-    if dropout or n.dtype == FLOAT16 or (is_causal and mask is not None):  # PyTorch keeps float16's scores in float32
+    if dropout or (is_causal and mask is not None):
         return None
+    dtype = FLOAT32 if n.dtype == FLOAT16 else n.dtype
+    query, key, value = (promoted(x, dtype) for x in (query, key, value))
     if is_grouped:
         key, value = (_for_each_head(x, query.shape[-3]) for x in (key, value))
     scale = 1 / math.sqrt(max(concrete(query.shape[-1:])[0], 1)) if scale is None else scale
     scores = query @ swapped(key, -2, -1)
-    scores = scores if scale == 1 else scores * n.cast(scale)[0]
-    attends = None
+    scores = scores if scale == 1 else scores * number(scale, dtype)
     if is_causal:
-        rows, columns = (ops.Range(0, size, 1, INT64) for size in scores.shape[-2:])
-        scores += _bias(columns <= ops.Reshape(rows, (*rows.shape, 1)), const(0, n.dtype))
-    elif mask is not None and mask.dtype != BOOL and mask.bounds.low > -math.inf:
-        scores += n.cast(mask)[0]
+        weights = ops.MaskedSoftmax(scores, ops.Causal(*scores.shape[-2:]))
     elif mask is not None:
-        allowed = mask if mask.dtype == BOOL else ~ops.Equal(mask, -math.inf)
-        scores += _bias(allowed, *n.cast(0 if mask.dtype == BOOL else mask))
-        attends = ops.Cast(ops.ReduceSum(ops.Cast(allowed, FLOAT32), (allowed.rank - 1,), True) > 0, n.dtype)
-    mixed = ops.Softmax(scores, scores.rank - 1) @ value
-    return mixed if attends is None else mixed * attends
+        mask = expanded(mask, (*mask.shape[:-1], scores.shape[-1]))
+        weights = ops.MaskedSoftmax(scores, mask if mask.dtype == BOOL else promoted(mask, dtype))
+    else:
+        weights = ops.Softmax(scores, scores.rank - 1)
+    return weights @ value if dtype == n.dtype else ops.Cast(weights @ value, n.dtype)
 
 
 def _for_each_head(x: Term, heads: Dim) -> Term:
     return x if x.shape[-3] == heads else repeated(x, dims.floordiv(heads, x.shape[-3]), x.rank - 3)
-
-
-def _bias(allowed: Term, kept: Term) -> Term:
-    """The lowest float stands for -inf, with which the softmax of a row that is masked throughout would be NaN."""
-    return ops.Where(allowed, kept, finfo(kept.dtype).min)

@@ -1,13 +1,13 @@
 """`Linear`, and the equalities that bring core terms into the forms that ATen has."""
 
 from eqsat.graph import Shape, TensorType, dims
-from eqsat.graph.types import FLOATS, INT64, replaced
-from eqsat.ops import Dims, Facts, Gemm, Op, Pad, Range, Reshape, Term, Transpose
+from eqsat.graph.types import FLOAT32, FLOATS, HALVES, INT64, replaced
+from eqsat.ops import Cast, Dims, Facts, Gemm, Op, Pad, Range, Reshape, Softmax, Term, Transpose
 from eqsat.ops.facts import of_type
 from eqsat.ops.op import ref
 from eqsat.ops.products import DENSE
 from eqsat.ops.statistics import CumSum
-from eqsat.rules import CONSTANT, ROUNDING, Stage, each, rule, variable, variables
+from eqsat.rules import CONSTANT, ROUNDING, Stage, each, rule, same_type, variable, variables
 
 SWAP = (1, 0)
 LATE = Stage.EXPLORE | Stage.MERGE
@@ -33,7 +33,7 @@ Linear = Op(
     expansion=_expansion,
 )
 
-x, y, b, contents, s, axis, exclusive, reverse = variables("x y b contents s axis exclusive reverse")
+x, y, b, contents, s, t, axis, exclusive, reverse = variables("x y b contents s t axis exclusive reverse")
 w = variable("w", CONSTANT)
 
 
@@ -73,5 +73,13 @@ RULES = [
     ),
     rule("expand-linear", Linear(each(x)), lambda x: _expansion(list(x)), stage=LATE, says="x @ Transpose(w) + b"),
     rule("plain-cumsum", CumSum(x, axis, exclusive, reverse), _running_sum, says="CumSum(x flipped or shifted)"),
+    # The kernel computes in float32 by itself.
+    rule(
+        "softmax-of-halves",
+        Cast(Softmax(Cast(x, FLOAT32), axis), t),
+        Softmax(x, axis),
+        when=same_type(x),
+        dtypes=HALVES,
+    ),
     rule("size-as-range", Dims(contents, s), _size_as_range, says="a range of that one number"),
 ]

@@ -341,8 +341,9 @@ def _batch_norm(term: Term, *args: Any) -> Spelling:
     return aten("batch_norm", *term.args, training=False, momentum=0.0, eps=float(args[-1]), cudnn_enabled=True)
 
 
-@spells(ops.Attention)
-def _attention(term: Term, operands: list[Term], scale: float, packed: Any) -> Spelling | None:
+@spells(ops.FusedAttention)
+def _attention(term: Term, operands: list[Term], scale: float, causal: bool) -> Spelling:
     query, key, *_ = operands
-    grouped = {"enable_gqa": True} if query.shape[1] != key.shape[1] else {}
-    return None if packed else aten("scaled_dot_product_attention", *operands, scale=float(scale), **grouped)
+    flags = {"is_causal": causal, "enable_gqa": query.shape[1] != key.shape[1]}
+    given = {name: True for name, flag in flags.items() if flag}
+    return aten("scaled_dot_product_attention", *operands, scale=float(scale), **given)

@@ -112,6 +112,7 @@ class Writer:
 
     def add_new(self, node: Node) -> None:
         operands: list[Any] = [self.value(name) if name else None for name in node.inputs]
+        operands = self.for_kernel(node, operands)
         for target, *arguments in calls_of(node, self.source.device):
             args, kwargs = self.filled(arguments, operands)
             operands = [self.call(target, *args, **kwargs)]
@@ -122,6 +123,7 @@ class Writer:
         self._provenance = {key: origin.meta[key] for key in PROVENANCE if key in origin.meta}
         operands = [self.value(name, was) for name, was in zip(node.inputs, record.operands)]
         is_untouched = all(self.origins.get(new) is was for new, was in zip(operands, record.operands))
+        operands = operands if is_untouched else self.for_kernel(node, operands)
         if effects.depends_on_layout(origin):
             copies = effects.is_aten(record.target, effects.STORAGE_READERS)
             operands = [self.laid_out(new, was, copies) for new, was in zip(operands, record.operands)]
@@ -162,6 +164,14 @@ class Writer:
         order = sorted(range(old.dim()), key=lambda axis: -_hint(old.stride(axis)))
         packed = self.contiguous_copy(self.call(aten.permute.default, node, order))
         return self.call(aten.permute.default, packed, [order.index(axis) for axis in range(old.dim())])
+
+    def for_kernel(self, node: Node, operands: list[Any]) -> list[Any]:
+        """Attention stores all its scores, and a causal mask, unless each row of its operands lies in one piece."""
+        if node.op != "aten.scaled_dot_product_attention" or not self.typed:
+            return operands
+        return [
+            x if _hint(x.meta["val"].stride(-1)) == 1 else self.contiguous_copy(x) for x in operands[:3]
+        ] + operands[3:]
 
     def contiguous_copy(self, node: Any) -> Any:
         return self.call(aten.clone.default, node, memory_format=torch.contiguous_format)

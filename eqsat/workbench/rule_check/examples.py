@@ -8,7 +8,7 @@ from eqsat import ops
 from eqsat.formats.sketch import tensor
 from eqsat.graph import Graph
 from eqsat.graph.types import INT64
-from eqsat.ops import Concat, Conv, ConvTranspose, MaxPool, Pad, Term
+from eqsat.ops import Causal, Concat, Conv, ConvTranspose, MaskedSoftmax, MaxPool, Pad, Softmax, Term, Where
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth
 from eqsat.ops.bounds import Bounds
 from eqsat.ops.interpreter import parts_of
@@ -76,8 +76,20 @@ def _pools() -> Iterator[Term]:
         yield ops.AveragePool(Conv(x, tensor("w", [2, 1, 3]), sliding), 2, strides=2)
 
 
+def _attentions() -> Iterator[Term]:
+    for batch in ([], ["m"], ["m", 2]):
+        q, k, v = (tensor(name, [*batch, *shape]) for name, shape in zip("qkv", ([3, 2], [2, 4], [4, 2])))
+        bias, mask = tensor("bias", [3, 4]), tensor("mask", [3, 4], "bool")
+        for scores in (q @ k, (q @ k) * 0.5):
+            selected = [Where(mask, *pair) for low in (-np.inf, -1e9) for pair in ((scores, low), (low, scores))]
+            yield from (Softmax(each, -1) @ v for each in (scores, scores + bias, *selected))
+            yield from (MaskedSoftmax(scores, each) @ v for each in (bias, mask, Causal(3, 4)))
+
+
+_MASKINGS = ("", "masked-", "causal-", "biased-", "selected-", "filled-")
 # For the library's rules whose guards are too narrow to be met by chance.
 BY_RULE = {
+    **{f"fuse-{scale}{masking}attention": _attentions for scale in ("", "scaled-") for masking in _MASKINGS},
     "rotary": _rotations,
     "conv-as-image": _sequence_convolutions,
     "fuse-blocks": _block_shuffles,

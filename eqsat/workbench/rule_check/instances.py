@@ -22,6 +22,7 @@ from eqsat.workbench.rule_check.operators import DRAWERS, dtypes_of, elementwise
 
 T = TypeVar("T")
 MAX_ELEMENTS = 600
+COUNTS = {ops.Gemm: (2, 3), ops.ScaledGemm: (2, 3), ops.Attention: (3, 4), ops.FusedAttention: (3, 4)}  # of operands
 
 
 class Instance:
@@ -123,8 +124,7 @@ class Place:
         self.op, self.draw, self.want, self.shape = op, instance.draw, want, want.dims
         self._instance, self._patterns, self._given = instance, patterns, dict(zip(op.attrs, attrs))
         self._repeats = bool(patterns) and patterns[0].op is Each
-        counts = {ops.Gemm: (2, 3), ops.ScaledGemm: (2, 3), ops.Attention: (3, 4)}.get(op, (2, 2, 3, 1))
-        self.count = self.draw.pick(counts) if self._repeats else len(patterns)
+        self.count = self.draw.pick(COUNTS.get(op, (2, 2, 3, 1))) if self._repeats else len(patterns)
         self._outside = set(instance.bound)
         self._operands: dict[int, Term] = {}
         self._attrs: dict[str, Any] = {}

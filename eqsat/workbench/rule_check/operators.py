@@ -354,6 +354,28 @@ def _attention(p: Place) -> None:
     p.attr("heads", None)
 
 
+@draws(ops.FusedAttention)
+def _fused_attention(p: Place) -> None:
+    _attention(p)
+    p.attr("causal", p.count == 3 and p.draw.chance(0.5))
+
+
+@draws(ops.MaskedSoftmax)
+def _masked_softmax(p: Place) -> None:
+    x = p.operand(0, p.shape)
+    p.operand(
+        1,
+        (*p.draw.narrowed(x.shape[:-1]), x.shape[-1]) if p.draw.chance(0.5) else x.shape,
+        p.draw.pick((BOOL, x.dtype)),
+    )
+
+
+@draws(ops.Causal)
+def _causal(p: Place) -> None:
+    p.attr("rows", p.shape[-2])
+    p.attr("columns", p.shape[-1])
+
+
 @draws(ops.Rotary)
 def _rotary(p: Place) -> None:
     batch, _, length, width = p.operand(0, _by_head(p)).shape
