@@ -53,11 +53,10 @@ class Workload(NamedTuple):
         return Deployed(net.eval(), (rewritten and self.twin(net)) or call, list(self.feeds)).eval()
 
     @torch.no_grad()
-    def program(self):
+    def program(self, dtype=torch.float32):
         shapes = tuple(dict.fromkeys(self.axes[name], torch.export.Dim.AUTO) for name in self.feeds)
-        return torch.export.export(
-            self.module(), tuple(map(torch.from_numpy, self.feeds.values())), dynamic_shapes=(shapes,)
-        )
+        inputs = (x.to(dtype) if x.is_floating_point() else x for x in map(torch.from_numpy, self.feeds.values()))
+        return torch.export.export(self.module().to(dtype), tuple(inputs), dynamic_shapes=(shapes,))
 
     def export(self, path, rewritten=False):
         feeds = self.feed(2, 16)
