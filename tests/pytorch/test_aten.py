@@ -5,13 +5,15 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from modules import Net, assert_close, assert_same, dynamic, normal
+from modules import Net, assert_close, assert_same, dynamic, normal, operators
 
+import eqsat
 from eqsat.api.options import selected_rules, usable
 from eqsat.cost import Sizes
 from eqsat.extract import greedy
-from eqsat.formats.torch import from_torch
+from eqsat.formats.torch import from_torch, meaning_of, meanings
 from eqsat.formats.torch.format import Torch
+from eqsat.ops import Clip
 from eqsat.ops.interpreter import run
 from eqsat.search.pipeline import optimized
 from eqsat.search.schedule import Plan
@@ -116,3 +118,49 @@ def test_every_node_can_be_written_anew(case):
     assert_same(net, target.model(written), x, y)
     got = run(written, dict(zip(graph.inputs, (x.numpy(), y.numpy()))))
     assert_close([torch.tensor(array.copy()) for array in got], net(x, y))
+
+
+@pytest.fixture
+def first_row(monkeypatch):
+    """Optimizes a module that needs one row of a `softshrink`, with this meaning for it."""
+    monkeypatch.setitem(meanings.MEANINGS, "softshrink.default", None)
+
+    def run(meaning, **options):
+        meaning_of(aten.softshrink.default)(meaning)
+        net = Net(lambda _, x: F.softshrink(x.sin())[:1])
+        return eqsat.optimize(net, example_inputs=(normal(512, 64),), **options)
+
+    return run
+
+
+def shrunk(x, threshold):
+    return x - Clip(x, -threshold, threshold)
+
+
+def test_rules_see_through_a_meaning_that_a_user_gives(first_row):
+    result, x = first_row(shrunk), normal(512, 64, seed=1)
+    assert result.report.verified and "softshrink" not in operators(result.model)
+    assert_close(result.model(x), F.softshrink(x[:1].sin()))
+
+
+def test_a_users_meaning_is_not_trusted_with_gradients(first_row):
+    assert "softshrink" in operators(first_row(shrunk, trainable=True).model)
+
+
+def test_a_wrong_meaning_is_not_verified(first_row):
+    with pytest.raises(eqsat.EqsatError, match="differs"):
+        first_row(lambda x, threshold: x + threshold, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("meaning", "words"), [(lambda x: x, "raised TypeError"), (lambda x, threshold: threshold, "no term")]
+)
+def test_a_malformed_meaning_is_named(first_row, meaning, words):
+    with pytest.raises(eqsat.EqsatError, match=f"aten.softshrink.default.*{words}"):
+        first_row(meaning)
+
+
+@pytest.mark.parametrize("operator", [aten.lerp, torch.lerp, aten.add_.Tensor, aten.sort.default])
+def test_only_a_pure_overload_with_one_result_takes_a_meaning(operator):
+    with pytest.raises(eqsat.EqsatError):
+        meaning_of(operator)
