@@ -42,6 +42,7 @@ fuzz-files: $(VENV)/.test
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/speedups.py $(MODELS)/workloads
 	$(BIN)/python benchmarks/peers.py $(MODELS)
+	$(BIN)/python benchmarks/formulas.py
 
 # A stamp says that the extra of its name is installed.
 $(addprefix $(VENV)/.,onnxruntime test lint prove benchmark): $(VENV)/.%: pyproject.toml | $(BIN)/python

@@ -15,16 +15,15 @@ from eqsat.rules import FINITE, ROUNDING, Head, any_of, variables
 from eqsat.rules.contraction import (
     OPENERS,
     Contraction,
-    Definition,
     Reach,
     contraction_of,
     core,
     elements,
     key_of,
-    structure_of,
 )
 from eqsat.rules.moves import reshaped, transposed
 from eqsat.rules.paths import Path, best_path, term_of
+from eqsat.rules.structures import Definition, structured
 
 from .common import a, axis, b, p, x, y
 from .families import PRODUCTS
@@ -40,11 +39,6 @@ norm = any_of("norm", (ReduceL2, ReduceSumSquare))
 SPARSE = (ops.DiagonalMatrix, ops.Triangle, ops.OneHot, ScatterAdd)
 
 
-def is_diagonal(x: Term) -> bool:
-    structure = structure_of(x.value) if x.facts.value else x
-    return structure is not None and structure.op is ops.DiagonalMatrix
-
-
 def has_low_rank(x: Term) -> bool:
     is_product = x.op in (ops.MatMul, ops.Mul) and all(arg.bounds.only is None for arg in x.args)
     return is_product and sum(elements(arg.shape) for arg in x.args) < elements(x.shape)
@@ -54,19 +48,18 @@ def distributes(x: Term, definition: Definition) -> bool:
     """Over a sum with a cheap summand. The terms of a difference may cancel, unless one is zero off the diagonal."""
     term = definition(x)
     sides = [core(arg, definition) for arg in term.args]
-    return any(map(is_diagonal, sides)) or (term.op is ops.Add and any(map(has_low_rank, sides)))
+    return any(side.op is ops.DiagonalMatrix for side in sides) or (
+        term.op is ops.Add and any(map(has_low_rank, sides))
+    )
 
 
 def has_zeros_near(root: Term, definition: Definition) -> bool:
     """Much quicker than reading the contraction."""
     values = [root]
     for value in values:
-        if value.facts.value is not None:
-            if structure_of(value.value) is not None:
-                return True
-        elif (term := definition(value)).op in SPARSE:
+        if (term := structured(value, definition)).op in SPARSE:
             return True
-        elif term.op in OPENERS and len(values) < NEAR:
+        if term.op in OPENERS and len(values) < NEAR:
             values += term.args
     return False
 
@@ -118,6 +111,8 @@ def law(name: str, patterns: list[Term], says: str, reach: Reach) -> None:
     more: dict[str, Any] = {"tags": ROUNDING | FINITE, "when": has_zeros_near} if reach.zeros else {}
     if reach.products > 1:
         more["bounded"] = lambda root, definition: factors(root, definition, reach)
+    elif reach.zeros:  # with no new order, it holds for infinite factors too
+        more |= {"tags": ROUNDING, "hides_nans": lambda: True}
     PRODUCTS.real(name, patterns, lambda root, definition: reordered(root, definition, reach), says, **more)
 
 

@@ -23,7 +23,7 @@ MOST_TAPS = 7  # along one axis; each takes a slice and a sum of its own
 conv = any_of("conv", (Conv, ConvTranspose))
 total = any_of("total", (ReduceSum, ops.ReduceMean))
 extreme = any_of("extreme", (ops.ReduceMax, ops.ReduceMin))
-pool, inner = (any_of(name, (MaxPool, AveragePool)) for name in ("pool", "inner"))
+pool, inner = any_of("pool", (MaxPool, AveragePool)), any_of("inner", (AveragePool,))
 product = any_of("product", (ops.MatMul, Conv, ConvTranspose))
 kernel, sliding, other, groups, counts, axes, keep = variables("kernel sliding other groups counts axes keep")
 
@@ -153,13 +153,13 @@ def is_tiling(pool: Head) -> bool:
     return bool(kernel == sliding.strides and not sliding.padded and set(sliding.dilations) == {1})
 
 
-def as_one(pool: Head, inner: Head, x: Term) -> Term | None:
-    (kernel, sliding, *rest), tile = pool.attrs, inner.attrs[0]
-    if pool.op is not inner.op or not is_tiling(inner) or sliding.padded or set(sliding.dilations) != {1}:
+def as_one(inner: Head, x: Term, kernel: tuple[int, ...], sliding: Sliding) -> Term | None:
+    tile = inner.attrs[0]
+    if not is_tiling(inner) or sliding.padded or set(sliding.dilations) != {1}:
         return None
     concrete(x.shape[2:])
     kernel, strides = (tuple(a * b for a, b in zip(own, tile)) for own in (kernel, sliding.strides))
-    return pool.op(x, kernel, sliding._replace(strides=strides), *rest)
+    return AveragePool(x, kernel, sliding._replace(strides=strides), False)
 
 
 def remainder(large: Head, small: Head) -> Head | None:
@@ -232,6 +232,20 @@ CONVOLUTIONS.real(
     "Conv(x, the mean of y's shifts) with longer strides",
     bounded=[x, y],
 )
-OF_POOLS: dict[str, Any] = {"tags": ROUNDING | FINITE, "dtypes": WIDE, "bounded": [x], "keeps_gradients": False}
-CONVOLUTIONS.explore("merge-pools", pool(inner(x)), as_one, "one pool with the product of the kernels", **OF_POOLS)
-CONVOLUTIONS.explore("cascade-pools", pool(x), cascaded, "a pool of a smaller pool of x", shared=[x], **OF_POOLS)
+CONVOLUTIONS.real(
+    "merge-pools",
+    AveragePool(inner(x), kernel, sliding, counts),
+    as_one,
+    "AveragePool(x) with the product of the kernels",
+    bounded=[x],
+)
+CONVOLUTIONS.real(
+    "cascade-pools",
+    pool(x),
+    cascaded,
+    "a pool of a smaller pool of x",
+    shared=[x],
+    tags=ROUNDING | FINITE,
+    bounded=[x],
+    keeps_gradients=False,
+)

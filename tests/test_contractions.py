@@ -29,7 +29,7 @@ def graph(shapes, result, body, **arrays):
 
 N = 128
 AB, IMAGE = {"a": (N, N), "b": (N, N)}, {"x": (2, 16, 64, 64)}
-KERNEL = normal(16, 16, 3, 3) / 8
+KERNEL, ONE = normal(16, 16, 3, 3) / 8, np.float32(1)
 # A graph with its inputs, the share of its cost that may be left, and operators that must be gone.
 GAINS = {
     "a vector last": (graph({**AB, "v": (N,)}, [N], "p = MatMul(a, b) y = MatMul(p, v)"), 0.3, ""),
@@ -55,6 +55,16 @@ GAINS = {
         graph({"a": (N, N)}, [N, N], "y = MatMul(t, a)", t=np.tri(N, k=-1, dtype=np.float32).T.copy()),
         0.5,
         "MatMul",
+    ),
+    "a triangle of ones": (
+        graph({"a": (N, N)}, [N, N], "z = Expand(o, s) t = Trilu<upper=0>(z) y = MatMul(t, a)", o=ONE, s=ints(N, N)),
+        0.5,
+        "MatMul Trilu",
+    ),
+    "an identity that is scaled": (
+        graph({"a": (N, N), "v": (N,)}, [N, N], "e = EyeLike(a) d = Mul(e, v) y = MatMul(d, a)"),
+        0.2,
+        "MatMul EyeLike",
     ),
     "messages": (
         graph(
@@ -139,6 +149,13 @@ def test_a_mask_is_not_regrouped():
     assert not eqsat.optimize(graph({**AB, "v": (N,)}, [N], body)[0], verify=False).report.rules
 
 
+def test_a_nan_that_the_graph_tests_for_is_still_spread():
+    body = "e = EyeLike(a) p = MatMul(e, a) n = IsNaN(p) y = Cast<to=1>(n)"
+    before, feeds = graph({"a": (N, N)}, [N, N], body)
+    feeds["a"][0, 0] = np.nan
+    assert_same(before, eqsat.optimize(before, verify=False).model, **feeds)
+
+
 def test_an_argmax_keeps_the_ties_of_a_function_that_saturates():
     before = model("(float[2,3] x) => (int64[2,1] y) { p = Sigmoid(x) y = ArgMax<axis=1>(p) }")
     assert_same(before, eqsat.optimize(before).model, x=np.float32([[50, 60, 70], [0, 2, 1]]))
@@ -217,7 +234,7 @@ def test_random_contractions_keep_their_numbers_and_spread_no_nan(name):
         whole = drawn.term(tuple(drawn.size() for _ in range(drawn.rng.choice((1, 2, 2, 3)))), 3)
         for array in drawn.arrays.values():
             if array.dtype == FLOAT64 and drawn.rng.random() < 0.2:
-                array.flat[drawn.rng.randrange(array.size)] = np.nan
+                array.flat[drawn.rng.randrange(array.size)] = -np.inf if rule.hides_nans else np.nan
         for match in (match for pattern in rule.patterns for match in matches(pattern, *parts_of(whole))):
             for old, new in rule.rewrite(match):
                 wanted, got = (evaluate(in_full(side), drawn.arrays, {}) for side in (old, new))

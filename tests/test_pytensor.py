@@ -164,3 +164,24 @@ def test_what_cannot_be_done_is_said(tmp_path):
         eqsat.optimize(X + 0).save(tmp_path / "graph")
     with pytest.raises(eqsat.EqsatError, match="a list of variables"):
         eqsat.optimize([X, 3])
+
+
+SQUARE, VECTOR = pt.matrix("square", shape=(256, 256)), pt.vector("vector", shape=(256,))
+FORMULAS = {
+    "a trace": lambda a, v: pt.trace(a @ a.T),
+    "a diagonal matrix": lambda a, v: pt.diag(v) @ a,
+    "an einsum": lambda a, v: pt.einsum("ij,kj->ik", a, a) @ v,
+    "a Kronecker product": lambda a, v: pt.linalg.kron(v.reshape((16, 16)), v.reshape((16, 16))) @ v,
+    "an identity": lambda a, v: (pt.eye(256) - pt.outer(v, v)) @ a,
+    "an inverse": lambda a, v: pt.linalg.inv(a) @ v,
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_formula_gets_a_cheaper_form(name):
+    original, rng = FORMULAS[name](SQUARE, VECTOR), np.random.default_rng(0)
+    result = eqsat.optimize(original, verify=False)
+    assert result.report.cost_after < 0.7 * result.report.cost_before
+    given = {SQUARE: rng.normal(size=(256, 256)), VECTOR: rng.normal(size=256)}
+    got, wanted = (each.eval(given, on_unused_input="ignore") for each in (result.model, original))
+    np.testing.assert_allclose(got, wanted, rtol=1e-7, atol=1e-9)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eqsat.graph import Mismatch, Shape, dims
+from eqsat.graph.types import aligned
 from eqsat.ops.layout import Reshape, Transpose
 from eqsat.ops.matrices import Diagonal
 from eqsat.ops.op import Term
@@ -52,6 +53,13 @@ def einsum(equation: str, operands: Sequence[Term]) -> Term:
     for index, factor in enumerate(rest):
         result = product(result, factor, target + "".join(later.letters for later in rest[index + 1 :]))
     return result.keeping(target).ordered(target)
+
+
+def kronecker(a: Term, b: Term) -> Term:
+    left, right = (aligned(x.shape, max(a.rank, b.rank)) for x in (a, b))
+    a = _reshaped(a, tuple(size for dim in left for size in (dim, 1)))
+    b = _reshaped(b, tuple(size for dim in right for size in (1, dim)))
+    return _reshaped(a * b, tuple(x * y for x, y in zip(left, right)))
 
 
 def _parsed(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:

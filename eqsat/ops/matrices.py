@@ -63,6 +63,15 @@ def _solve_type(a: Facts, b: Facts) -> Facts:
     return Facts(common_dtype(a, b), broadcast_shapes(a.dims[:-2], b.dims[:-2]) + b.dims[-2:])
 
 
+def _solve(a: Array, b: Array) -> Array:
+    """Refined once, so that the small elements are accurate too."""
+    if a.size and not (np.linalg.cond(a.astype(FLOAT64)) < 1e9).all():
+        raise ValueError("runtimes disagree on a matrix that is nearly singular")
+    inverse, exact = np.linalg.inv(a.astype(FLOAT64)), np.longdouble
+    x = inverse @ b.astype(exact)
+    return np.asarray((x + inverse @ (b.astype(exact) - a.astype(exact) @ x)).astype(FLOAT64), a.dtype)
+
+
 def _never(*values: Any) -> bool:
     """A singular matrix is an error at run time, and a nearly singular one gives what the runtime's rounding makes."""
     return False
@@ -109,7 +118,7 @@ Inverse = Op(
     1,
     (),
     lambda a: Facts(a.dtype, _squares(a)),
-    lambda a: np.linalg.inv(a.astype(FLOAT64)).astype(a.dtype),
+    lambda a: _solve(a, np.eye(a.shape[-1])),
     flops=lambda a: 2 * a[-1] / DENSE,
     folds=_never,
 )
@@ -118,7 +127,7 @@ Solve = Op(
     2,
     (),
     _solve_type,
-    lambda a, b: np.linalg.solve(a.astype(FLOAT64), b.astype(FLOAT64)).astype(a.dtype),
+    _solve,
     flops=lambda a, b: (a[-1] + a[-1] ** 2 / max(b[-1], 1)) / DENSE,
     folds=_never,
 )

@@ -8,24 +8,20 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from eqsat import ops
-from eqsat.graph import Constant, Dim, Mismatch, Shape, dims
-from eqsat.graph.constants import Derived, literal
+from eqsat.graph import Dim, Mismatch, Shape, dims
 from eqsat.graph.layouts import inverse, permuted
 from eqsat.graph.types import aligned, replaced
-from eqsat.ops import Op, Term, const
+from eqsat.ops import Op, Term
 from eqsat.ops.op import Ref
 from eqsat.ops.products import DENSE
+from eqsat.rules.structures import Definition, structured
 
-Definition = Callable[[Term], Term]  # opens a Ref: the operator that made the value, over its operands
 Runs = tuple[str, ...]
 
 DYNAMIC = 1024  # stands for a dynamic size when orders are compared; extraction decides at the real ones
@@ -96,40 +92,16 @@ def elements(shape: Shape) -> int:
 
 
 def core(x: Term, definition: Definition) -> Term:
-    """The operator behind any layouts, signs and scalars."""
+    """The operator behind any layouts, casts, signs and scalars."""
     while True:
-        x = definition(x)
+        x = structured(x, definition)
         others = [arg for arg in x.args if arg.facts.shape is None or elements(arg.shape) != 1]
-        if x.op in LAYOUTS or x.op is ops.Neg or (x.op is ops.Div and others == [x.args[0]]):
+        if x.op in (*LAYOUTS, ops.Neg, ops.Cast) or (x.op is ops.Div and others == [x.args[0]]):
             x = x.args[0]
         elif x.op is ops.Mul and len(others) == 1:
             x = others[0]
         else:
             return x
-
-
-_structures: WeakKeyDictionary[Constant, Term | None] = WeakKeyDictionary()
-
-
-def structure_of(value: Constant) -> Term | None:
-    """A stored matrix as a DiagonalMatrix, or as a Triangle of ones, if it is one."""
-    if len(value.shape) != 2 or not value.shape[0] == value.shape[1] > 1 or isinstance(value, Derived):
-        return None
-    if value not in _structures:
-        _structures[value] = next(_structures_in(value), None)
-    return _structures[value]
-
-
-def _structures_in(value: Constant) -> Iterator[Term]:
-    rest = np.frombuffer(value.head(value.shape[0] * value.dtype.itemsize), value.dtype)[1:]
-    if rest.any() and not (rest == 1).all():  # so that an ordinary weight is not read
-        return
-    array, ones = value.array(), ops.Fill(literal(1, value.dtype), value.shape)
-    if np.count_nonzero(array) == np.count_nonzero(array.diagonal()):
-        yield ops.DiagonalMatrix(const(array.diagonal().copy()))
-    for upper, offset in ((False, 0), (False, -1), (True, 0), (True, 1)):
-        if np.array_equal(array.T if upper else array, np.tri(len(array), k=-abs(offset), dtype=bool)):
-            yield ops.Triangle(ones, upper, offset)
 
 
 class _Reader:
@@ -220,9 +192,8 @@ class _Reader:
         if (number := self.number(x)) is not None:
             self.scale *= number
             return
-        term = self.definition(x)
-        if (value := x.facts.value) is not None:
-            term = x if not self.reach.zeros or (structure := structure_of(value)) is None else structure
+        value = x.facts.value
+        term = structured(x, self.definition) if self.reach.zeros else x if value else self.definition(x)
         opener = OPENERS.get(term.op) or (_Reader.composite if _is_composite(term.op) else None)
         try:
             is_known = all(arg.facts.shape is not None for arg in term.args)
@@ -420,7 +391,7 @@ OPENERS: dict[Op, Callable[[_Reader, Term, Runs, Any], Operands]] = {
 
 def is_zeros_and_ones(x: Term, definition: Definition) -> bool:
     """Whether it is a one-hot matrix, an identity or a triangle of ones, in any layout."""
-    while (x := definition(x)).op in LAYOUTS:
+    while (x := structured(x, definition)).op in LAYOUTS:
         x = x.args[0]
     return x.op is ops.OneHot or (x.op in (ops.Triangle, ops.DiagonalMatrix) and x.args[0].bounds.only == 1)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from modules import Net, assert_close, assert_same, normal, optimized
-from torch import einsum, eye, ones
+from torch import arange, einsum, eye, ones
 from torch.nn import functional as F
 
 from eqsat.formats.torch.read import from_torch
@@ -35,6 +35,7 @@ FORMULAS = {
     ),
     "kernel attention": (kernel_attention, HEADS, 0.3, None),
     "a diagonal matrix": (lambda d, a, x: torch.diag(d) @ a @ x, (V, A, THIN), 0.1, "matmul mul"),
+    "degrees that may be zero": (lambda d, a: torch.diag(d.abs() ** -0.5) @ a, (V, A), 0.2, None),
     "a trace": (lambda a, b: torch.trace(a @ b), (A, B), 0.2, "mul sum"),
     "a broadcast": (lambda a, b: (a[:, :, None] * b).sum(1), (A[:64], B), 0.2, "matmul"),
     "one-hot rows": (lambda i, w: F.one_hot(i, N).float() @ w, (INDICES, A), 0.2, "index"),
@@ -47,6 +48,8 @@ FORMULAS = {
     "an inverse on the right": (lambda a, v: v @ torch.linalg.inv(a), (REGULAR, V), 0.4, "linalg_solve"),
     "norms of outer products": (lambda g, x: einsum("bi,bj->bij", g, x).norm(dim=(1, 2)), (A[:8], B[:8]), 0.2, None),
     "a triangle": (lambda x: ones(N, N).tril() @ x, (A,), 0.3, "cumsum"),
+    "a comparison of ranges": (lambda x: x @ (arange(N)[:, None] <= arange(N)).float(), (A,), 0.3, "cumsum"),
+    "a strict one": (lambda x: (arange(1024)[:, None] > arange(1024)).float() @ x, (normal(1024, 8),), 0.1, None),
     "a strict upper triangle": (lambda x: ones(N, N).triu(1) @ x, (A,), 0.5, "constant_pad_nd cumsum flip flip slice"),
     "messages": (
         lambda x, w, i: torch.zeros(N, N).index_add(0, i.flip(0), x[i]) @ w,

@@ -73,6 +73,8 @@ def operator(label: str) -> Operator | None:
     name = SYNONYMS.get(word, word)
     if name == "Blockwise" and inside.lower() == "dot, (m,k),(k,n)->(m,n)":
         name = "Matmul"
+    if name == "Blockwise" and inside == "MatrixInverse, (m,m)->(m,m)":
+        name = "MatrixInverse"
     if name == "CAReduce":
         name = COMBINERS.get(re.split(r"[},]", inside)[0], label)
     attrs = READERS[name](inside) if name in READERS else {}
@@ -121,11 +123,25 @@ def _dtype(text: str) -> Attrs:
     return {"to": next((word for word in re.findall(r"\w+", text) if word in DTYPES), "int64")}
 
 
+def _main_diagonal(text: str) -> Attrs | None:
+    """Only that of the first two axes."""
+    given = dict(re.findall(r"(offset|axis1|axis2)=(-?\d+)", text))
+    return {} if given == {"offset": "0", "axis1": "0", "axis2": "1"} else None
+
+
+def _subscripts(text: str) -> Attrs | None:
+    found = re.search(r"subscripts='([^']*)'", text)
+    return {"equation": found[1]} if found else None
+
+
 READERS: dict[str, Callable[[str], Attrs | None]] = {
     **dict.fromkeys(COMBINERS.values(), _reduced_axes),
     **dict.fromkeys(("Mean", "ExpandDims", "Squeeze", "Transpose"), _axes),
     **dict.fromkeys(("Softmax", "LogSoftmax", "SoftmaxGrad", "Join", "Split"), _axis),
-    **dict.fromkeys(("MakeVector", "ARange", "AllocEmpty"), _dtype),
+    **dict.fromkeys(("MakeVector", "ARange", "AllocEmpty", "Eye"), _dtype),
+    **dict.fromkeys(("ExtractDiag", "AllocDiag"), _main_diagonal),
+    "Einsum": _subscripts,
+    "Solve": lambda text: None if text else {},  # the frameworks' own may read only a triangle of the matrix
     **dict.fromkeys(("Reshape", "Flatten"), lambda text: {"rank": _integers(text)[:1] or None}),
     "Shape_i": lambda text: {"axis": _integers(text)},
     "DimShuffle": _order,

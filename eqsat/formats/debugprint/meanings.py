@@ -15,8 +15,10 @@ from eqsat.formats.debugprint.scalars import SCALARS, cast, promoted
 from eqsat.formats.text import MAX_DEPTH, quoted
 from eqsat.formats.vocabulary import Call, axes_of
 from eqsat.graph import Dim, DType, Mismatch, Node, Shape, dims
+from eqsat.graph.constants import literal
 from eqsat.graph.types import BOOL, FLOAT64, FLOATS, INT64, INTEGERS, NUMBERS, broadcast_shapes, replaced
 from eqsat.ops import Op, Term, const
+from eqsat.ops.einsum import einsum, kronecker
 from eqsat.ops.facts import concrete
 from eqsat.ops.layout import END, WHOLE, Window, window
 from eqsat.rules import widened
@@ -155,6 +157,53 @@ def _gemm(n: Use) -> Term:
 def _outer_update(n: Use) -> Term:
     old, alpha, x, y = n.take(4)
     return old + _scaled(alpha, idioms.unsqueezed(x, 1) * idioms.unsqueezed(y, 0))
+
+
+@means("Einsum")
+def _einsum(n: Use) -> Term:
+    return einsum(n.node.attrs["equation"], [idioms.floating(x) for x in promoted(n.take(1, MAX_DEPTH))])
+
+
+@means("KroneckerProduct", 2)
+def _kronecker(n: Use) -> Term:
+    return kronecker(*promoted([_matrix(x) for x in n.take(2)]))
+
+
+@means("ExtractDiag")
+def _diagonal(n: Use) -> Term:
+    x = _matrix(n.x)
+    if x.shape[0] != x.shape[1]:
+        raise Mismatch("it is modelled only for a matrix that is known to be square")
+    return ops.Diagonal(x)
+
+
+@means("AllocDiag")
+def _diagonal_matrix(n: Use) -> Term:
+    return _matrix(ops.DiagonalMatrix(n.x))
+
+
+@means("Eye", 3)
+def _eye(n: Use) -> Term:
+    rows, columns, offset = map(_size, n.take(3))
+    if rows != columns or offset != 0:
+        raise Mismatch("only the identity is modelled")
+    return ops.DiagonalMatrix(ops.Fill(literal(1, n.dtype or FLOAT64), (rows,)))
+
+
+@means("MatrixInverse")
+def _inverse(n: Use) -> Term:
+    return ops.Inverse(idioms.floating(n.x))
+
+
+@means("Solve", 2)
+def _solve(n: Use) -> Term:
+    return ops.Solve(*map(idioms.floating, n.take(2)))
+
+
+def _matrix(x: Term) -> Term:
+    if x.rank != 2:
+        raise Mismatch("it is modelled for matrices only")
+    return x
 
 
 # Reductions

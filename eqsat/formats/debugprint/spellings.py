@@ -84,6 +84,11 @@ def _product(term: Term, x: Term, y: Term) -> Spelling:
     return Spelling("Dot" if max(x.rank, y.rank) <= 2 else "Matmul", [x, y])
 
 
+@spells(ops.Solve)
+def _solve(term: Term, a: Term, b: Term) -> Spelling | None:
+    return Spelling("Solve", [a, b]) if term.rank == 2 else None
+
+
 @spells(ops.Softmax, ops.LogSoftmax)
 def _softmax(term: Term, x: Term, axis: int) -> Spelling:
     return Spelling(term.op.name, [x], {"axis": (axis,)})

@@ -345,6 +345,20 @@ def _scatter_nd(n: Read) -> Term | None:
     return _applied(assigned(n[0], Grids(n.scope.definitions).runs(n[1]), n[1].shape[:-1], n[2]))
 
 
+@means("EyeLike", "dtype k")
+def _eye(n: Read) -> Term | None:
+    dtype = dtype_of(n.attr("dtype")) if "dtype" in n.node.attrs else n[0].dtype
+    is_identity = n[0].rank == 2 and n[0].shape[0] == n[0].shape[1] and not n.attr("k", 0) and dtype in FLOATS
+    return ops.DiagonalMatrix(ops.Fill(literal(1, dtype), n[0].shape[:1])) if is_identity else None
+
+
+@means("Trilu", "upper")
+def _triangle(n: Read) -> Term | None:
+    """Only of ones, which is all that the rules can use."""
+    offset = n.scalar(1).array().item() if n.has(1) else 0
+    return ops.Triangle(n[0], bool(n.attr("upper", 1)), offset) if n[0].bounds.only == 1 else None
+
+
 @means("ScatterElements", "axis reduction")
 def _scatter_elements(n: Read) -> Term | None:
     is_sum = (

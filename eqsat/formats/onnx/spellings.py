@@ -82,6 +82,11 @@ def _scatter_add(context: Context, term: Term, x: Term, indices: Term, updates: 
     return Spelling("ScatterElements", term.args, {"axis": axis, "reduction": "add"}) if is_possible else None
 
 
+@spells(ops.Triangle)
+def _triangle(context: Context, term: Term, x: Term, upper: bool, offset: int) -> Spelling:
+    return Spelling("Trilu", [x, const(offset, INT64)], {"upper": int(upper)})
+
+
 @spells(ops.Diagonal)
 def _diagonal(context: Context, term: Term, x: Term) -> Spelling | None:
     return Spelling("Einsum", [x], {"equation": "...ii->...i"}) if x.dtype in (FLOAT32, FLOAT64) else None

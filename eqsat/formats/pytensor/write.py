@@ -45,6 +45,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "ARange": lambda *bounds, to: pt.arange(*bounds, dtype=to),
     "Join": lambda *operands, axis: pt.join(axis[0], *operands),
     "AdvancedSubtensor": lambda x, indices, axis: x[(*[slice(None)] * axis, indices)],
+    "Solve": lambda a, b: pt.linalg.solve(a, b, b_ndim=2),
     "Subtensor": _subtensor,
 }
 

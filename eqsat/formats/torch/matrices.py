@@ -15,7 +15,7 @@ from eqsat.graph.constants import literal
 from eqsat.graph.layouts import inverse
 from eqsat.graph.types import BOOL, FLOAT16, FLOATS, HALVES, INT64, aligned, broadcast_shapes, replaced
 from eqsat.ops import Op, Term
-from eqsat.ops.einsum import einsum
+from eqsat.ops.einsum import einsum, kronecker
 from eqsat.ops.format import Spelling
 from eqsat.ops.statistics import ReduceL1, ReduceL2
 from eqsat.rules.moves import between, transposed
@@ -41,21 +41,13 @@ means("outer ger")(lambda n, a, b: None if n.dtype == BOOL else ops.Mul(*n.cast(
 means("vdot linalg_matmul")(lambda n, a, b: a @ b)
 means("addmv")(lambda n, addend, a, v, beta, alpha: _accumulated(n, addend, a @ v, beta, alpha))
 means("addr")(lambda n, addend, a, b, *factors: _accumulated(n, addend, ops.Mul(*n.cast(_column(a), b)), *factors))
+means("kron")(lambda n, a, b: None if n.dtype == BOOL else kronecker(*n.cast(a, b)))
 means("linalg_multi_dot")(lambda n, operands: reduce(ops.MatMul, operands))
 
 
 @means("linalg_vecdot")
 def _vecdot(n: Call, a: Term, b: Term, axis: int) -> Term:
     return ops.ReduceSum(products := a * b, (axis_of(axis, products.rank),), False)
-
-
-@means("kron")
-def _kron(n: Call, a: Term, b: Term) -> Term | None:
-    left, right = (aligned(x.shape, max(a.rank, b.rank)) for x in (a, b))
-    a, b = n.cast(a, b)
-    a = reshaped(a, [size for dim in left for size in (dim, 1)])
-    b = reshaped(b, [size for dim in right for size in (1, dim)])
-    return None if n.dtype == BOOL else reshaped(a * b, [x * y for x, y in zip(left, right)])
 
 
 @means("tensordot")

@@ -25,6 +25,7 @@ from eqsat.workbench.proofs.scalars import LITERAL, ROW, SELECT, VARIABLE, Line,
 Expr = Any
 ODD = {"Atan", "Erf", "Sin", "Tan", "Tanh"}
 EVEN = {"Cos"}
+RISING = {"Atan", "Erf", "Exp", "Log", "Tanh"}
 MAX_DENOMINATOR = 10  # of the fractions that a rounded constant may stand for
 MAX_POWER = 4  # that is multiplied out
 
@@ -215,6 +216,15 @@ class Reals(Theory):
         if line.op == "Where" and line.dtype in FLOATS and any(need is not None for need in needs[1:]):
             needs[1:] = [z3.If(self.values[line.args[0]], *(True if need is None else need for need in needs[1:]))]
         return needs
+
+    def congruences(self) -> Iterator[Expr]:
+        """A function that rises also keeps the order of its arguments."""
+        yield from super().congruences()
+        for (name, *_), applications in self._applications.items():
+            if name in RISING or (name[0] == "Elu" and name[1][0] >= 0):
+                yield from (y >= 0 for _, y in applications.values() if name in ODD)  # of an absolute value
+                for ((a,), x), ((b,), y) in itertools.permutations(applications.values(), 2):
+                    yield z3.Implies(z3.And(a <= b, a > 0) if name == "Log" else a <= b, x <= y)
 
     def float_sort(self, dtype: DType) -> Any:
         return z3.RealSort(self.context)

@@ -222,6 +222,8 @@ def _matmul(p: Place) -> None:
 @draws(ops.Diagonal, ops.DiagonalMatrix, ops.Triangle, ops.Inverse, ops.Solve)
 def _square_matrix(p: Place) -> None:
     shape = (*p.draw.shape(max(2 - len(p.shape), 0)), *p.shape)
+    if p.op in (ops.Inverse, ops.Solve) and shape[-2] in (4, 6):  # a determinant has a term for each permutation
+        shape = replaced(shape, len(shape) - 2, 2)
     own = {ops.Diagonal: (*shape, shape[-1]), ops.DiagonalMatrix: shape[:-1], ops.Triangle: shape}
     a = p.operand(0, own.get(p.op, (*shape[:-1], shape[-2])))
     if p.count > 1:
