@@ -298,6 +298,10 @@ def _inverse(dtype: DType, a: Array) -> Array:
     return result
 
 
+def _solution_in_floats(*_: Any) -> Array:
+    raise Unmodelled("Solve is modelled over the reals alone")
+
+
 # Each takes the result's element type, the operands and the attributes.
 TENSOR_MEANINGS: dict[Op, Callable[..., Any]] = {
     ops.ReduceMean: _mean,
@@ -329,5 +333,6 @@ FLOAT_MEANINGS: dict[Op, Callable[..., Any]] = {
     ops.Softmax: _of_row("Softmax"),
     ops.LogSoftmax: _of_row("LogSoftmax"),
     statistics.ReduceLogSumExp: _log_sum_exp,
+    ops.Solve: _solution_in_floats,
     ops.Resize: lambda dtype, x, *attrs: ops.Resize.run([x], attrs),
 }

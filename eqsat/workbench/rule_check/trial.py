@@ -9,7 +9,7 @@ import numpy as np
 
 from eqsat.graph import Array, Mismatch, dims
 from eqsat.graph.types import FLOATS, HALVES, finfo
-from eqsat.ops import Const, Input, Term, Trait
+from eqsat.ops import Const, Input, Inverse, Solve, Term, Trait
 from eqsat.ops.bounds import Bounds
 from eqsat.ops.interpreter import Step, kernels, parts_of, trace
 from eqsat.rules import Tag
@@ -95,6 +95,9 @@ def _disturbed(step: Step, rng: random.Random) -> Step:
         array = step(term, operands)
         if isinstance(array, list) or array.dtype not in FLOATS:
             return array
+        if term.op in (Inverse, Solve):  # elimination is accurate only beside the largest element
+            unit = np.abs(array).max(initial=0) * finfo(array.dtype).eps
+            return np.asarray(array + noise.integers(-2, 3, array.shape) * unit, array.dtype)
         if term.op is Const and array.size == 1 and array.item() in (0, 1, 2, 3):
             return array  # a number such as an exponent or the 0 of a comparison is meant exactly
         with np.errstate(all="ignore"):
