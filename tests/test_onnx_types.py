@@ -223,3 +223,10 @@ def test_an_item_of_a_sequence_that_is_split_by_one_without_keepdims():
         rows = SplitToSequence<keepdims = 0>(x, one) row = SequenceAt(rows, k) s = Shape(row) y = Gather(s, one) }"""
     result = eqsat.optimize(parsed(text, 17), verify=False).model.SerializeToString()
     assert onnxruntime.InferenceSession(result).run(None, {"x": normal(3, 4, 5), "k": np.array(1)}) == [5]
+
+
+def test_no_type_is_noted_that_onnx_infers_wrongly():
+    """Its inference stops after two axes where `output_shape` is below the input's size."""
+    text = """(float[1,1,4,4] x, float[1,1,3,3] w) => (float[?,?] y) {
+        r = ConvTranspose<output_shape = [3, 3]>(x, w) t = Tanh(r) y = Flatten(t) }"""
+    onnx.checker.check_model(eqsat.optimize(parsed(text, 18), verify=False).model, full_check=True)

@@ -187,7 +187,8 @@ class _Writer:
         outputs = set(graph.outputs)
         names = [name for node in graph.nodes for name in node.outputs if name and name not in outputs]
         foreign = {name for node in graph.nodes if "::" in node.op for name in node.outputs} & self.format.notes.keys()
-        types = ((name, graph.types.get(name)) for name in names if name not in foreign)
+        unnoted = foreign | _misinferred(graph)
+        types = ((name, graph.types.get(name)) for name in names if name not in unnoted)
         known = {name: type for name, type in types if type and type.shape is not None}
         # The types of an unknown operator's results cannot be inferred again.
         proto.value_info.extend(_renamed(self.format.notes[n], n) for n in names if n in foreign)
@@ -209,6 +210,23 @@ class _Writer:
             tensor.name, tensor.data_type = name, code_of(value.dtype)
             tensor.dims.extend(value.shape)
             self.place(tensor, value, is_main)
+
+
+def _misinferred(graph: Graph) -> set[str]:
+    """The values for which ONNX may infer a wrong rank, so that its checker would refuse a note of the right one.
+
+    Its inference drops the axes of a ConvTranspose whose `output_shape` is below the input's size.
+    """
+    found: set[str] = set()
+    for node in graph.nodes:
+        is_wrong = any(name in found for name in node.reads) or any(map(_misinferred, node.bodies.values()))
+        if node.op == "ConvTranspose" and isinstance(wanted := node.attrs.get("output_shape"), tuple) and node.inputs:
+            type = graph.types.get(node.inputs[0]) or graph.inputs.get(node.inputs[0])
+            sizes = type.shape[2:] if type and type.shape else [None] * len(wanted)
+            is_wrong |= not all(isinstance(size, int) and size <= end for size, end in zip(sizes, wanted))
+        if is_wrong:
+            found.update(filter(None, node.outputs))
+    return found
 
 
 def _residual_summands(graph: Graph) -> set[str]:
