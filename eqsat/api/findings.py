@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from eqsat.egraph.state import Match
 from eqsat.graph import Graph, Node, dims
-from eqsat.graph.types import UNKNOWN
+from eqsat.graph.types import NUMBERS, UNKNOWN
 from eqsat.ops import Facts, Trait
 from eqsat.search.pipeline import Outcome
 
@@ -57,6 +57,27 @@ def leading_rules(steps: Mapping[str, int], gains: Mapping[str, float]) -> str:
     shown = names if len(names) <= LEADING + 1 else names[:LEADING]
     text = ", ".join(f"{name} x{steps[name]}" if steps[name] > 1 else name for name in shown)
     return text + f", and {len(names) - len(shown)} more" * (shown != names) or "none"
+
+
+def opaque(outcome: Outcome) -> dict[str, float]:
+    """The share of the result's cost for each operator that rules cannot look into, with the type that is the cause."""
+    costs: dict[str, float] = {}
+    for part in outcome.last.surviving():
+        analysis = part.lowered.analysis
+        for candidate in part.choice.candidates:
+            if candidate.original and (node := candidate.original.node) not in analysis.meanings and not node.bodies:
+                dtypes = (analysis.facts[name].dtype for name in (*node.inputs, *node.outputs) if name)
+                odd = next((f" on {dtype.name}" for dtype in dtypes if dtype not in NUMBERS and dtype != UNKNOWN), "")
+                costs[node.op + odd] = costs.get(node.op + odd, 0) + candidate.cost
+    shares = {
+        name: round(cost / outcome.cost, 4) for name, cost in costs.items() if 0 < cost <= outcome.cost < math.inf
+    }
+    return dict(sorted(shares.items(), key=lambda item: (-item[1], item[0])))
+
+
+def opaque_shares(shares: Mapping[str, float]) -> str:
+    listed = _listed(f"{name} {share:.0%}" for name, share in shares.items())
+    return f"{sum(shares.values()):.0%} of the cost is in operators that no rule looks into: {listed}"
 
 
 def hindrances(before: Graph, outcome: Outcome) -> list[str]:

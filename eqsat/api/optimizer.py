@@ -153,9 +153,10 @@ def captured(model: Any, *options: Any) -> Graph:
 
 
 def is_for_torch(model: Any) -> bool:
-    """Whether it is one of PyTorch's objects, or a function that may call PyTorch."""
-    is_own = any(base.__module__.startswith("torch.") for base in type(model).__mro__)
-    return is_own or (callable(model) and "torch" in sys.modules)
+    """Whether it is an exported program, a module, or a function that may call PyTorch."""
+    if (torch := sys.modules.get("torch")) is None or type(model).__name__ == "ONNXProgram":
+        return False
+    return callable(model) or isinstance(model, torch.export.ExportedProgram)
 
 
 def _check_limits(budget: Budget | None, **limits: float | None) -> None:

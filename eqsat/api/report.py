@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from eqsat.api.findings import leading_rules
+from eqsat.api.findings import leading_rules, opaque_shares
 from eqsat.support.errors import EqsatError, brief, printable
 from eqsat.support.files import PathLike, failure, open_input, replacing
 from eqsat.support.table import html_table
@@ -39,6 +39,7 @@ class Report:
     # Of products and convolutions, at the typical sizes. None in a report from before they were counted.
     multiply_adds_before: int | None = None
     multiply_adds_after: int | None = None
+    opaque: dict[str, float] = field(default_factory=dict)  # operators with no meaning, and their share of `cost_after`
 
     @property
     def nodes_before(self) -> int:
@@ -65,6 +66,7 @@ class Report:
             ("cost", self._cost()),
             *([("work", self._work())] if self.multiply_adds_before else []),
             ("rules", leading_rules(self.rules, self.gains)),
+            *([("opaque", opaque_shares(self.opaque))] if self.opaque else []),
             ("search", search),
             ("check", str(self.verification)),
         ]
@@ -76,6 +78,8 @@ class Report:
     def _cost(self) -> str:
         before, after = ("none" if cost is None else f"{cost:.6g}" for cost in (self.cost_before, self.cost_after))
         text = f"{before} -> {after} ({self.cost_model}{UNITS.get(self.cost_model, '')})"
+        if self.cost_after and self.cost_before and self.cost_after >= self.cost_before:
+            return f"{text}, nothing gained"
         # After any other stop the last e-graph holds little beside the result, so its optimum says nothing.
         if self.cost_after is None or self.lower_bound is None or self.stop != "saturated":
             return text

@@ -132,6 +132,7 @@ def _report(before: Graph, outcome: Outcome, plan: Plan, rounds: int, seconds: f
         verification=Verification("not verified", "the check was switched off"),
         remarks=remarks,
         gains=findings.gains(outcome),
+        opaque=findings.opaque(outcome),
         multiply_adds_before=multiply_adds_of(outcomes, after=False),
         multiply_adds_after=multiply_adds_of(surviving, after=True),
     )

@@ -37,6 +37,7 @@ class Written(NamedTuple):
     result: Facts
     reads: Sequence[Hashable | None]  # a key for each operand, or None for one that is left out
     writes: Hashable  # the key by which a later node reads this one's result
+    learned: Sequence[bool] = ()  # for each of `operands`, whether a gradient goes to it; empty where none is taken
 
 
 class Sizes:

@@ -112,6 +112,10 @@ class Format(ABC):
         """Those of the typical sizes that are no guess. They count as if the user had given them."""
         return {}
 
+    def gradient_stops(self, graph: Graph) -> Collection[str]:
+        """For pricing a result that is differentiated: the inputs and other values to which no gradient goes."""
+        return ()
+
     def pinned(self, graph: Graph) -> Collection[Node]:
         """Nodes to leave as they are, although their meaning is known."""
         return ()

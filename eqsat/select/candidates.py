@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from eqsat.cost.model import CostModel, Sizes, Written
+from eqsat.egraph.gradients import Gradients
 from eqsat.egraph.lower import Lowered, Original
 from eqsat.graph import Constant, Mismatch
 from eqsat.graph.constants import Literal
@@ -104,6 +105,7 @@ class Selector:
         self._read = set(lowered.values.values())
         self._steps: dict[int, Steps | None] = {}
         self._candidates: dict[int, Candidate | None] = {}
+        self._gradients = Gradients(lowered, target.gradient_stops(lowered.graph)) if target.is_differentiated else None
         same_format = target is lowered.graph.format
         self.originals = [self._as_read(original) for original in lowered.originals] if same_format else []
 
@@ -159,8 +161,13 @@ class Selector:
         if len(original.parts) > 1:
             term = self.lowered.analysis.meanings[node]
         operands, reads = [egraph.facts(i) for i in original.operands], [name or None for name in node.reads]
-        written = Written(node.op, node.attrs, operands, term.facts, reads, node)
+        written = Written(
+            node.op, node.attrs, operands, term.facts, reads, node, self._learned(map(egraph.ref, original.operands))
+        )
         return self._priced(original.enode, original.operands, (term, [written]), original=original)
+
+    def _learned(self, operands: Iterable[Term | None]) -> Sequence[bool]:
+        return [self._gradients.reach(x) for x in operands if x is not None] if self._gradients else ()
 
     def _anew(self, enode: int) -> Candidate | None:
         op, attrs, operands = self._egraph.nodes[enode]
@@ -173,7 +180,9 @@ class Selector:
         if (steps := self.steps(enode)) is None:
             return None
         written = [
-            Written(name, given, [t.facts for t in reads if t is not None], piece.facts, reads, piece)
+            Written(
+                name, given, [t.facts for t in reads if t is not None], piece.facts, reads, piece, self._learned(reads)
+            )
             for piece, (name, reads, given) in steps.items()
         ]
         # A small constant that a spelling brings along is free, and needs no class.

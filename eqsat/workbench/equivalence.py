@@ -58,10 +58,10 @@ def equivalent(
     """Proven equal by the rules, different with inputs that show it, or unknown; on the inputs that `a` declares.
 
     Inputs correspond by name, and outputs by position. Without `exact`, the proof may use rules that change rounding
-    or assume finite values. `example_inputs` and `dynamic_shapes` export PyTorch's modules.
+    or assume finite values. `example_inputs` and `dynamic_shapes` export PyTorch's modules and functions.
     """
     if example_inputs is not None:
-        a, b = (captured(m, example_inputs, None, dynamic_shapes) if hasattr(m, "forward") else m for m in (a, b))
+        a, b = (captured(m, example_inputs, None, dynamic_shapes) if callable(m) else m for m in (a, b))
     first, second = _with_same_inputs(as_graph(a), as_graph(b))
     given = None if feeds is None else read_feeds(feeds, first)
     check = verify(first, second, given, tolerance, exact=True)

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from eqsat.graph import Graph
 from eqsat.ops.format import Feeds
 from eqsat.support.table import Row
 
+Model = TypeVar("Model")
 LOADS = 3  # a session has a bias of a few percent, so each model is loaded anew this often
 TURNS, SECONDS = 8, 0.3  # at least, for each model and load
 
@@ -20,7 +21,7 @@ def latencies(graphs: Mapping[str, Graph], feeds: Feeds, threads: int = 1) -> di
     return in_turns(graphs, lambda graph: _warm(graph, feeds, threads))
 
 
-def in_turns(graphs: Mapping[str, Graph], warm: Callable[[Graph], Callable[[], Any] | None]) -> dict[str, Row]:
+def in_turns(graphs: Mapping[str, Model], warm: Callable[[Model], Callable[[], Any] | None]) -> dict[str, Row]:
     """For each graph: its median time, the median of its time over the first graph's, and that ratio's spread.
 
     The graphs take turns, so that a drift of the machine cancels. The spread is the interquartile range.

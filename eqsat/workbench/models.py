@@ -1,11 +1,14 @@
 """The models of an experiment, each under the name that its rows carry."""
 
+import inspect
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from eqsat.api.optimizer import is_for_torch
+from eqsat.graph import Graph
 from eqsat.ops import Term
 from eqsat.support.errors import EqsatError
 
@@ -14,12 +17,17 @@ def is_path(model: Any) -> bool:
     return isinstance(model, str | os.PathLike)
 
 
+def is_pytorch(model: Any) -> bool:
+    return model.format.name == "PyTorch" if isinstance(model, Graph) else is_for_torch(model)
+
+
 def named(models: Any) -> dict[str, Any]:
     """One model, several, or a mapping from names to models. A file is named by its stem, if that tells it apart."""
     if isinstance(models, Mapping):
         found = {str(name): model for name, model in models.items()}
     else:
-        listed = list(models) if isinstance(models, Iterable) and not is_path(models) else [models]
+        is_one = is_path(models) or is_pytorch(models) or not isinstance(models, Iterable)  # a Sequential iterates
+        listed = [models] if is_one else list(models)
         names = [_name(model) for model in listed]
         counts = Counter(names)
         found = {
@@ -34,4 +42,6 @@ def named(models: Any) -> dict[str, Any]:
 def _name(model: Any) -> str:
     if is_path(model):
         return Path(model).stem
+    if inspect.isroutine(model):
+        return model.__name__.strip("<>")
     return "term" if isinstance(model, Term) else getattr(getattr(model, "graph", None), "name", "") or "model"

@@ -26,9 +26,8 @@ from eqsat.support.files import PathLike, about, open_input, scratch_folder
 from eqsat.support.table import Row, Table
 from eqsat.verify import verify
 from eqsat.verify.feeds import NoFeeds, generated, read_feeds
-from eqsat.workbench import in_pytorch
 from eqsat.workbench.latency import latencies
-from eqsat.workbench.models import is_path, named
+from eqsat.workbench.models import is_path, is_pytorch, named
 from eqsat.workbench.pickling import packed
 from eqsat.workbench.tools import PEERS, Tool, ToolFailure, installed_peers, ours, run_apart
 
@@ -40,7 +39,7 @@ INTERFACE = ("constant_initializers", "input_shapes", "dims", "outputs")
 # Those that go to eqsat's own runs: all but these, which `compare` sets or has no use for.
 _OWN = ("model", "verify", "strict", "format", "to", "strategy", "trace", "progress")
 OPTIONS = tuple(name for name in inspect.signature(optimize).parameters if name not in _OWN)
-Tools = Iterable[str | Path] | Mapping[str, str | Path | Tool]
+Tools = Iterable[str | Path | Tool] | Mapping[str, str | Path | Tool]
 
 
 def compare(
@@ -62,6 +61,7 @@ def compare(
 
     `tools` are names, by default both strategies and the installed peers. A mapping can add a function that reads
     one path and writes another. Each runs in a process of its own, for up to `timeout` seconds.
+    For PyTorch a function takes the module and returns another, as `torch.compile` does.
     A Path among them is a result that exists already, and is judged like the others.
     `options` go to both strategies, as in `optimize`.
     """
@@ -70,8 +70,10 @@ def compare(
     cost_model(cost)
     if threads < 1:
         raise EqsatError(f"threads must be at least 1, and is {threads}")
-    models = named([models] if in_pytorch.is_pytorch(models) else models)
-    if any(map(in_pytorch.is_pytorch, models.values())):
+    models = named(models)
+    if any(map(is_pytorch, models.values())):
+        from eqsat.workbench import in_pytorch
+
         tools = _labelled(["greedy", "saturation"] if tools is None else tools)
         options |= {"feeds": feeds, "tolerance": tolerance, "check_sizes": check_sizes}
         options |= {"cost": cost, "typical_sizes": typical_sizes}
@@ -106,7 +108,9 @@ def _labelled(tools: Tools | None) -> Mapping[str, str | Path | Tool]:
     tools = ["greedy", "saturation", *installed_peers()] if tools is None else tools
     if isinstance(tools, Mapping):
         return tools
-    return {str(tool): tool for tool in ([tools] if isinstance(tools, str | Path) else tools)}
+    return {
+        getattr(tool, "__name__", str(tool)): tool for tool in ([tools] if isinstance(tools, str | Path) else tools)
+    }
 
 
 def _tools(tools: Mapping[str, str | Path | Tool], options: dict[str, Any]) -> dict[str, Path | Tool]:

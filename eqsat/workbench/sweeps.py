@@ -7,7 +7,7 @@ import itertools
 import multiprocessing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from eqsat.rules.ruleset import Selection
 from eqsat.support.errors import EqsatError, brief, check_names, printable
 from eqsat.support.files import open_input
 from eqsat.support.table import Row, Table, quotient
-from eqsat.workbench.models import is_path, named
+from eqsat.workbench.models import is_path, is_pytorch, named
 from eqsat.workbench.pickling import packed, perform
 
 Grid = Mapping[str, Iterable[Any]]  # for each option its values, or a mapping from labels to them
@@ -114,6 +114,10 @@ def _portable(model: Any) -> Any:
     if is_path(model):
         open_input(Path(model)).close()
         return Path(model).absolute()
+    if is_pytorch(model):
+        from eqsat.workbench.in_pytorch import Portable
+
+        return Portable(model)
     graph = as_graph(model)
     return graph.format.model(graph)
 
@@ -138,7 +142,10 @@ def _pool(executor: Executor | None, runs: int) -> Iterator[Executor]:
 
 def _run(model: Any, options: Mapping[str, Any]) -> Row:
     try:
-        return _figures(optimize(model, **options).report)
+        with (
+            model if isinstance(model, AbstractContextManager) and not is_path(model) else nullcontext(model) as opened
+        ):
+            return _figures(optimize(opened, **options).report)
     except VerificationError as error:
         return _figures(error.report) | {"status": "wrong"}
     except Exception as error:  # caught here, as its traceback holds egglog objects that must not leave this thread

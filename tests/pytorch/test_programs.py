@@ -390,3 +390,10 @@ def test_explanations_pictures_and_other_outputs():
     assert "aten.sin" in result.draw().dot
     assert_close(eqsat.optimize(program, outputs=["sin"]).model.module()(normal(3)), normal(3).sin())
     assert eqsat.optimize(program, to="onnx").report.operators_after == {"Sin": 1, "Cos": 1}
+
+
+def test_the_report_says_what_it_could_not_look_into_and_that_nothing_was_gained():
+    report = optimized(Net(lambda _, x: (torch.fft.fft(x) * 2).abs().sin()), normal(64, 64)).report
+    assert report.opaque.keys() == {"aten.fft_fft on complex64", "aten.mul on complex64", "aten.abs on complex64"}
+    assert 0.5 < sum(report.opaque.values()) < 1
+    assert "nothing gained" in str(report) and "no rule looks into: aten." in str(report)

@@ -1,16 +1,18 @@
 """An exported PyTorch program as a Format."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from eqsat.cost import CostModel
-from eqsat.formats.torch import effects, matrices, meanings, program, runtime, spellings  # noqa: F401
+from eqsat.formats.torch import capture, effects, matrices, meanings, program, runtime, spellings  # noqa: F401
 from eqsat.formats.torch.prices import EagerLatency
 from eqsat.formats.torch.records import Source
 from eqsat.formats.torch.rules import RULES
+from eqsat.formats.torch.training import StepLatency
 from eqsat.graph import Graph, Node
 from eqsat.graph.types import BOOL
 from eqsat.ops import Causal, Facts, FusedAttention, LayerNorm, Op, RMSNorm, Term
@@ -56,7 +58,7 @@ class Torch(Format):
         return RULES
 
     def prices(self) -> CostModel:
-        return EagerLatency()
+        return (StepLatency if self.is_differentiated else EagerLatency)(self.source.constants.values())
 
     def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.source is None:
@@ -77,6 +79,13 @@ class Torch(Format):
 
     def typical_sizes(self, graph: Graph) -> Mapping[str, int]:
         return self.source.symbols.example
+
+    def gradient_stops(self, graph: Graph) -> Collection[str]:
+        source = self.source
+        example = zip((node.name for node in source.user_inputs), pytree.tree_leaves(source.given.example_inputs))
+        learned = {name for name, x in (*example, *source.tensors.items()) if getattr(x, "requires_grad", False)}
+        stopped = (name for node in graph.nodes if node.op in capture.GRADIENT_STOPS for name in node.outputs)
+        return {*(source.inputs.keys() - learned), *stopped}
 
     def example(self, graph: Graph) -> Feeds | None:
         return runtime.example(self.source)

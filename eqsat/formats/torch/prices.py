@@ -1,13 +1,13 @@
 """What ATen's operators cost when PyTorch runs them one by one, on one core of a CPU, in microseconds."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
 
 from eqsat.cost.model import CostModel, Sizes, Written, operators_in
-from eqsat.graph.constants import Derived
+from eqsat.graph.constants import Constant, Derived
 from eqsat.ops import Facts, MatMul, Term, Trait, Transpose
 from eqsat.ops.folding import recipe_of
 
@@ -77,6 +77,9 @@ class Work(NamedTuple):
 class EagerLatency(CostModel):
     name = "latency"
 
+    def __init__(self, own: Iterable[Constant] = ()) -> None:
+        self.own = set(own)  # the model's parameters and buffers
+
     def price(self, term: Term, nodes: Sequence[Written], sizes: Sizes) -> float:
         def sized(facts: Facts) -> Tensor:
             return Tensor(() if facts.shape is None else sizes.of(facts.shape), facts.dtype.itemsize)
@@ -89,19 +92,19 @@ class EagerLatency(CostModel):
                 if part.op is MatMul or (part is not term and Trait.MOVES not in part.op.traits):
                     step = Work(node, [sized(x.facts) for x in part.args], sized(part.facts))
                     total += _product(step) if part.op is MatMul else _one_pass(step) - PER_KERNEL
-            total += sum(_new_weight(x.value) for x in node.operands if isinstance(x.value, Derived))
+            total += sum(_new_weight(x.value) for x in node.operands if x.value and x.value not in self.own)
         return total
 
     def storage(self, nbytes: int) -> float:
         return max(nbytes - FREE_BYTES, 0) * PER_BYTE_STORED
 
 
-def _new_weight(value: Derived) -> float:
+def _new_weight(value: Constant) -> float:
     """A transposed copy of a parameter takes memory beside the original, which saving one call does not justify."""
     source = recipe_of(value, Transpose)
     if source and not isinstance(source[0], Derived) and value.is_weight:
         return 2 * PER_KERNEL + value.nbytes * PER_BYTE_LOADED * NOTICEABLE
-    return PER_NEW_WEIGHT
+    return PER_NEW_WEIGHT * (value.size > 1)
 
 
 def _copy(x: Tensor) -> float:

@@ -27,7 +27,7 @@ def example(source: Source) -> Feeds | None:
     if source.given.example_inputs is None:
         return None
     given = dict(zip((node.name for node in source.user_inputs), pytree.tree_leaves(source.given.example_inputs)))
-    return {name: _array(x) for name, x in given.items() if name in source.inputs}
+    return {name: as_arrays(x) for name, x in given.items() if name in source.inputs}
 
 
 class Runtime:
@@ -98,8 +98,8 @@ class Runtime:
             given = {name: feed for name, feed in feeds.items() if name in graph.inputs}
             arguments = {node: _argument(source, node, name, given) for name, node in writer.placeholders.items()}
             self.gate(*(arguments[writer.placeholders[node.name]] for node in source.user_inputs))
-            with torch.no_grad(), _seeded(source.device, {}):
-                return list(map(_array, module.forward(*map((arguments | writer.made).get, order))))
+            with torch.no_grad(), seeded(source.device, {}):
+                return list(map(as_arrays, module.forward(*map((arguments | writer.made).get, order))))
 
         return run
 
@@ -117,7 +117,9 @@ class Call:
         """Of the graph's outputs."""
         with torch.no_grad(), self._run(feeds, self._inputs(feeds)) as results:
             found = {
-                x.index: _array(y) for x, y in zip(self.source.returned, results, strict=True) if isinstance(x, Operand)
+                x.index: as_arrays(y)
+                for x, y in zip(self.source.returned, results, strict=True)
+                if isinstance(x, Operand)
             }
         return [found.get(index, np.True_) for index in range(len(self.source.outputs))]  # a token has no value
 
@@ -134,7 +136,9 @@ class Call:
             ends = [*zip(*(pair for pair in pairs if pair[0].requires_grad))]
             found = torch.autograd.grad(ends[0], [*leaves.values()], ends[1], allow_unused=True) if ends else ()
         gradients = dict(zip(leaves, found))
-        return {n: _array(torch.zeros_like(x) if gradients.get(n) is None else gradients[n]) for n, x in leaves.items()}
+        return {
+            n: as_arrays(torch.zeros_like(x) if gradients.get(n) is None else gradients[n]) for n, x in leaves.items()
+        }
 
     def _inputs(self, feeds: Feeds) -> dict[str, Any]:
         return {node.name: _argument(self.source, node, node.name, feeds) for node in self.source.user_inputs}
@@ -154,7 +158,7 @@ class Call:
             for name, tensor in stand_ins.items():
                 stack.enter_context(_holding(self.held[name], tensor))
             stack.enter_context(self.sandbox)
-            with _seeded(source.device, self.autocasts):
+            with seeded(source.device, self.autocasts):
                 outputs = pytree.tree_leaves(self.module(*args, **kwargs))
             changed = [spec.target for spec in signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]
             yield [*(inputs[n] if n in inputs else self._state(n).clone() for n in changed), *outputs]
@@ -191,7 +195,7 @@ def _holding(tensor: Any, elements: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _seeded(device: Any, autocasts: Mapping[str, Any]) -> Iterator[None]:
+def seeded(device: Any, autocasts: Mapping[str, Any]) -> Iterator[None]:
     """Also without the fast path of PyTorch's transformer layers, which puts zeros where a sequence is padded."""
     is_cpu, is_fast = device.type == "cpu", torch.backends.mha.get_fastpath_enabled()
     with ExitStack() as stack:
@@ -204,9 +208,9 @@ def _seeded(device: Any, autocasts: Mapping[str, Any]) -> Iterator[None]:
         yield
 
 
-def _array(value: Any) -> Any:
+def as_arrays(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return list(map(_array, value))
+        return list(map(as_arrays, value))
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
     return to_array(value.to_dense().clone())  # it may be a view of a weight, whose memory numpy must not get
