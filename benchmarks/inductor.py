@@ -42,7 +42,9 @@ def measured(workload, options):
     torch.manual_seed(0)
     torch.compiler.reset()
     program = workload.program(getattr(torch, options.dtype))
-    eager = [each.module(check_guards=False) for each in (program, eqsat.optimize(program, verify=False).model)]
+    graph = eqsat.load(program)
+    result = eqsat.optimize(graph, verify=False, typical_sizes=graph.format.typical_sizes(graph))
+    eager = [each.module(check_guards=False) for each in (program, result.model)]
     for module in eager:
         module.validate_inputs = False
     compiled = [torch.compile(module, fullgraph=True, dynamic=False) for module in eager if not options.eager]

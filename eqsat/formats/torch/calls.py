@@ -31,6 +31,7 @@ WRAPPERS |= {f"max_pool{n}d": 6 for n in (1, 2, 3)} | {f"adaptive_avg_pool{n}d":
 SPREAD = ("view", "reshape", "permute", "expand", "repeat")  # these methods take their list as several arguments
 UNSAID = {"pin_memory": False, "layout": torch.strided, "cudnn_enable": False, "cudnn_enabled": False}
 END = 2**63 - 1
+HUGE = 1e30
 Arguments = tuple[list[Any], dict[str, Any]]
 
 
@@ -67,9 +68,12 @@ class Calls:
             return Text(f"{self.value(self.like).atom}.device")
         if dtype.is_floating_point and item is dtype and not self.node.meta.get("keeps_dtype"):
             return Text(f"{self.value(self.like).atom}.dtype")
-        if dtype.is_floating_point and isinstance(item, float) and abs(item) == torch.finfo(dtype).max:
-            limits = f"{self.file.module('torch')}.finfo({self.value(self.like).atom}.dtype)"
-            return Text(f"{limits}.{'min' if item < 0 else 'max'}")
+        if dtype.is_floating_point and isinstance(item, float):  # a mask's lowest float, or one next to it
+            share = abs(item) / torch.finfo(dtype).max
+            if share == 1 or (abs(item) > HUGE and 0.5 <= share < 1):
+                limits = f"{self.file.module('torch')}.finfo({self.value(self.like).atom}.dtype)"
+                limit = Text(f"{limits}.{'min' if item < 0 else 'max'}")
+                return limit if share == 1 else binary(limit, "*", self.file.literal(share))
         return None
 
     def call(self, function: str, args: list[Any], kwargs: Mapping[str, Any]) -> Text:
