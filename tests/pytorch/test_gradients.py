@@ -51,6 +51,13 @@ def test_where_the_gradient_cannot_be_kept_the_result_is_for_inference():
         optimized(net, x).model(x).sum().backward()
 
 
+def test_an_input_that_is_changed_in_place_keeps_its_gradient():
+    net, x = Net(lambda _, x: x.mul_(2).sin()), normal(4).requires_grad_()
+    result = optimized(net, x.clone())
+    assert result.report.verified
+    assert_close(*(torch.autograd.grad(module(x.clone()).sum(), x) for module in (result.model, net)))
+
+
 def test_frozen_parameters_cannot_be_trained():
     fast = copy.deepcopy(optimized(nn.Linear(4, 4), normal(3, 4)).model).requires_grad_()
     with pytest.raises(eqsat.EqsatError, match="is for inference"):

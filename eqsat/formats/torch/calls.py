@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
@@ -57,6 +58,8 @@ class Calls:
             return Text(f"[{', '.join(map(self.text, item))}]") if has_tensors else tupled(map(self.text, item))
         if isinstance(item, dict):
             return Text("{" + ", ".join(f"{self.text(key)}: {self.text(x)}" for key, x in item.items()) + "}")
+        if isinstance(item, float) and getattr(_fake(self.node), "dtype", None) == torch.float32:
+            item = _as_typed(item)
         return self.following(item) or self.file.literal(item)
 
     def following(self, item: Any) -> Text | None:
@@ -65,7 +68,11 @@ class Calls:
             return None
         like, dtype = self.like.meta["val"], self.like.meta["val"].dtype
         if isinstance(item, torch.device) and item == like.device:
-            return Text(f"{self.value(self.like).atom}.device")
+            inputs = (x for x in self.like.graph.find_nodes(op="placeholder") if _is_tensor(x) and _fake(x).dim())
+            shortest = min(
+                (self.value(x) for x in inputs if x.users and _fake(x).device == item), key=len, default=None
+            )
+            return Text(f"{(shortest or self.value(self.like)).atom}.device")
         if dtype.is_floating_point and item is dtype and not self.node.meta.get("keeps_dtype"):
             return Text(f"{self.value(self.like).atom}.dtype")
         if dtype.is_floating_point and isinstance(item, float):  # a mask's lowest float, or one next to it
@@ -126,6 +133,12 @@ class Calls:
 
 def _fake(node: Node) -> Any:
     return node.meta.get("val")
+
+
+def _as_typed(number: float) -> float:
+    """1e-06 for 9.999999974752427e-07, which is what float32 makes of it."""
+    short = float(f"{number:.5g}")
+    return short if abs(number) < HUGE and float(np.float32(short)) == number else number
 
 
 def _is_tensor(item: Any) -> bool:

@@ -31,6 +31,10 @@ def example_of(args: Any, kwargs: Mapping[str, Any] | None) -> Example:
     return example
 
 
+def wants_gradient(example: Example) -> bool:
+    return any(getattr(x, "requires_grad", False) for x in pytree.tree_leaves(example))
+
+
 def exported(module: Any, example: Example, dynamic_shapes: Any, is_differentiated: bool) -> tuple[Any, Watch]:
     check_hooks(module, is_differentiated)
     watch, name = Watch(), type(module).__name__
@@ -38,6 +42,12 @@ def exported(module: Any, example: Example, dynamic_shapes: Any, is_differentiat
         with Sandbox(module), watch.over(module), torch.set_grad_enabled(is_differentiated):
             program = torch.export.export(module, *example, dynamic_shapes=dynamic_shapes)
     except Exception as error:  # the module's own code may raise anything
+        # Export makes a leaf of each input, which must not be changed in place if it requires a gradient.
+        if "leaf Variable" in str(error) and wants_gradient(example):
+            detached = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, example)
+            program, watch = exported(module, detached, dynamic_shapes, is_differentiated)
+            program.example_inputs = example
+            return program, watch
         raise EqsatError(f"torch.export cannot capture {name}: {brief(error)}") from error
     if watch.changes_mode:
         raise EqsatError(f"{name} changes the gradient mode, by set_grad_enabled outside a `with` statement")

@@ -56,7 +56,7 @@ def from_torch(
     # Without an example, a program has no guards by which it could refuse to be differentiated.
     if trainable or example is None:
         return read(True)
-    if any(getattr(x, "requires_grad", False) for x in pytree.tree_leaves(example)):
+    if capture.wants_gradient(example):
         with suppress(LostGradient):  # then the result is for inference, and refuses to give a gradient
             return read(True)
     return read(False)
