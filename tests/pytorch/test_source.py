@@ -149,6 +149,15 @@ def test_it_refuses_sizes_for_which_the_original_takes_another_branch():
         fast(normal(5))
 
 
+@pytest.mark.parametrize("odd", [0, 1])
+def test_it_refuses_a_small_size_whose_branch_export_does_not_see(odd):
+    net = Net(lambda _, x: x.sum(0) + (5 if x.shape[0] == odd else 1))
+    fast = optimized(net, normal(8, 2), dynamic_shapes=dynamic([0])).model
+    assert_same(net, fast, normal(1 - odd, 2))
+    with pytest.raises(eqsat.EqsatError, match=f"!= {odd}"):
+        fast(normal(odd, 2))
+
+
 @pytest.fixture(scope="module")
 def positional():
     def function(net, x):

@@ -13,6 +13,7 @@ from torch.fx.node import map_aggregate
 from torch.utils import _pytree as pytree
 
 from eqsat.formats.torch import capture, effects
+from eqsat.formats.torch.edges import guards_against_branches
 from eqsat.formats.torch.format import Torch
 from eqsat.formats.torch.functions import as_module
 from eqsat.formats.torch.records import TOKEN, Operand, Record, Source
@@ -99,7 +100,10 @@ def _graph(given: Any, module: Any, outside: Mapping[Any, Any], trainable: bool,
         *(given, program, module, is_training, trainable, is_differentiated, autocasts(), device, symbols),
         *(inputs, outputs, returned, live, tensors, constants, mutated, shared),
     )
-    return Graph(Torch(source), inputs, outputs, tuple(reader.nodes), constants, defaults).pruned()
+    graph = Graph(Torch(source), inputs, outputs, tuple(reader.nodes), constants, defaults).pruned()
+    if module is not None:  # so the program is our own
+        given._guards_code = [*given._guards_code, *guards_against_branches(source, graph)]
+    return graph
 
 
 def _check_signature(signature: Any) -> None:

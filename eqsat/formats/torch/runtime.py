@@ -86,6 +86,10 @@ class Runtime:
     def runner(self, graph: Graph) -> Runner:
         if self.source.module is not None and self.is_whole(graph):
             return self.written(graph).values
+        return self.node_by_node(graph)
+
+    def node_by_node(self, graph: Graph) -> Runner:
+        """For any graph of this program's nodes, such as a part that the check has cut out."""
         source, writer = self.source, Writer(self.source, graph, typed=False)
         # A token that orders effects has no node.
         writer.fx.output(
