@@ -82,44 +82,49 @@ def test_a_triangle_of_constants_becomes_the_flag(fill):
 
 
 def causal(select):
-    def function(net, x):
-        q, k, v = (F.linear(x, w).unflatten(-1, (2, 16)).transpose(1, 2) for w in (net.q, net.k, net.v))
-        return select(attend(q * 2, k, v, is_causal=True).transpose(1, 2).flatten(2))
-
-    return Net(function, **{name: normal(32, 32, seed=seed) / 6 for seed, name in enumerate("qkv")})
+    return Net(lambda _, q, k, v: select(attend(q * 2, k, v, is_causal=True)))
 
 
+def of_length(length):
+    return [normal(2, 2, length, 16, seed=seed) for seed in range(3)]
+
+
+def largest_matrix(module, *inputs):
+    """The shorter side of the largest matrix that any kernel reads."""
+    with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
+        module(*inputs)
+    return max(min(shape[-2:]) for event in profile.events() for shape in event.input_shapes if len(shape) > 1)
+
+
+ANY_LENGTH = dynamic(*[{2: torch.export.Dim("length", min=4, max=4096)}] * 3)
 SELECTIONS = {
     "all": lambda y: y,
-    "all but one": lambda y: y[:, 1:],
+    "all but one": lambda y: y[:, :, 1:],
     "one item": lambda y: y[:1],
-    "last": lambda y: y[:, -1],
-    "last two": lambda y: y[:, -2:],
-    "first three": lambda y: y[:, :3],
+    "last": lambda y: y[:, :, -1],
+    "last two": lambda y: y[:, :, -2:],
+    "first three": lambda y: y[:, :, :3],
 }
 
 
 @pytest.mark.parametrize("name", SELECTIONS)
 def test_causal_attention_never_gets_a_square_mask(name):
-    net, long = causal(SELECTIONS[name]), normal(2, 1024, 32)
-    fast = optimized(net, normal(2, 6, 32), dynamic_shapes=dynamic([1])).model
-    with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
-        got = fast(long)
-    assert not [
-        event.name
-        for event in profile.events()
-        for shape in event.input_shapes
-        if min(shape[-2:] or [0]) > 1000 and len(shape) > 1
-    ]
-    assert_close(got, net(long))
+    net, long = causal(SELECTIONS[name]), of_length(512)
+    result = optimized(net, *of_length(6), dynamic_shapes=ANY_LENGTH)
+    assert largest_matrix(result.model, *long) <= 16
+    assert_close(result.model(*long), net(*long))
 
 
 @pytest.mark.parametrize("name", ["last", "last two"])
 def test_a_few_causal_queries_are_computed_alone(name):
-    net, x = causal(SELECTIONS[name]), normal(2, 256, 32)
-    result = optimized(net, x, dynamic_shapes=dynamic([1]))
+    result = optimized(causal(SELECTIONS[name]), *of_length(256), dynamic_shapes=ANY_LENGTH)
     assert result.report.cost_after < result.report.cost_before / 2
-    assert_close(result.model(x), net(x))
+
+
+def test_keys_that_come_transposed_are_laid_out_for_the_kernel():
+    net = Net(lambda _, q, k, v: attend(q * 2, k.mT, v, is_causal=True))
+    inputs = (QKV[0], QKV[1].mT.contiguous(), QKV[2])
+    assert largest_matrix(optimized(net, *inputs).model, *inputs) <= 16 < largest_matrix(net, *inputs)
 
 
 def test_the_kernel_tells_minus_infinity_from_the_lowest_float():

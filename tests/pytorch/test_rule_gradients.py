@@ -191,6 +191,7 @@ def agree(old, new, rng):
     parts = parts_of(old, new)
     constants = (x.array.astype(float) for x in parts if x.op is Const)
     is_tame = all(((np.abs(x) < 1e3) | (x <= MASKED)).all() for x in constants)
+    is_tame &= all(x.op is not Input or x.bounds.only is None for x in parts)  # that stands for a constant
     if not is_tame or old.facts.parts or not any(x.op is Input and x.dtype in FLOATS for x in parts):
         return None
     try:
@@ -246,9 +247,10 @@ def test_a_rule_keeps_gradients_where_it_says_so(name):
     assert counterexample(EVERY[name].differentiated) is None
 
 
-# Of a law's groups, some have only smooth operators.
-SMOOTH = {f"{law}-after-{group}" for law in ("gather", "resize") for group in ("product", "conv", "finite")}
-MARKED = [name for name, rule in EVERY.items() if rule.keeps_gradients is not True and name not in SMOOTH]
+# The other marks are for ties that only rounding makes, or on groups of a law that have no operator with a pole.
+MARKED = [rule.name for rule in LIBRARY.only(["logic", "composites", "attention"]) if rule.keeps_gradients is not True]
+MARKED += ["fill-by-range", "merge-reductions", "pad-into-max-pool", "unary-before-split", "gather-after-other"]
+MARKED += ["resize-after-unary", "resize-after-binary", "resize-after-other"]
 
 
 @pytest.mark.parametrize("name", MARKED)
