@@ -12,7 +12,7 @@ from eqsat.extract.digraph import strong_components
 from eqsat.select.candidates import Candidate
 from eqsat.select.choice import Choice
 
-REACH = 2  # nodes; a region extends this far beyond those that rules have matched
+REACH = 6  # nodes; a region extends this far beyond those that rules have matched
 Region = list[Candidate]
 
 
