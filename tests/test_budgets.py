@@ -63,6 +63,15 @@ def test_constants_that_do_not_fit_are_left_out_together():
     assert 0 < result.report.operators_after["Add"] < 20 and 1 < len(problems) < 5
 
 
+def test_weights_that_overflow_are_banned_together():
+    x = tensor("x", [2, 40])
+    for k in range(5):
+        x = Sin(x @ (normal(40, 40, seed=k) * np.float32(3e37)) * 100)
+    result = eqsat.optimize(x, rules="scale-into-columns", verify=False)
+    assert result.report.operators_after["Mul"] == 5
+    assert sum(round.number == 0 for round in result._rounds.rounds) == 2
+
+
 def test_saturated_and_optimal_need_all_rules_on_the_whole_graph():
     x = Relu(Relu(tensor("x", [3])))
     small = eqsat.optimize(x, verify=False).report

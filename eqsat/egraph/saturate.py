@@ -76,8 +76,8 @@ class Budget:
         return int(start * self.growth * 3 / 4) + self.spare
 
     def work(self, start: int) -> int:
-        """Matches in all rounds of a stage. Real networks have up to 12 for each e-node that it starts with."""
-        return int(start * max(self.growth, 1) * 3) + 8 * self.spare
+        """Matches in all rounds of a stage. Real networks have up to 17 for each e-node that it starts with."""
+        return int(start * max(self.growth, 1) * 4) + 4 * self.spare
 
 
 @dataclass

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 TOLERANCE = 0.02
 """The share of the possible gain that a budgeted search may leave."""
 MAX_RELAXATIONS = 16
-COLUMNS, SPARE_COLUMNS = 80, 5000
+COLUMNS, SPARE_COLUMNS = 80, 3000
 """All relaxations together may have this many columns for each class of the choice, and this many more."""
 SPARE_ITERATIONS = 2000
 """The simplex method gets this many over all relaxations, and one more for each column."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from eqsat.egraph.history import History
@@ -105,12 +105,17 @@ def with_faithful_weights(attempt: Callable[[Plan], Outcome], plan: Plan) -> Out
 
 
 def _settle(graph: Graph) -> None:
-    """Computes the derived weights, one at a time. Raises Unfaithful for one that rounding has destroyed."""
-    scratch = None
+    """Computes the derived weights, one at a time. Raises Unfaithful for all that rounding has destroyed."""
+    scratch, destroyed = None, list[Hashable]()
     for value in (value for part in graph.walk() for value in part.constants.values()):
         if isinstance(value, Derived):
-            with in_temporary_space():
-                value.settle(scratch := scratch or Blob.scratch())
+            try:
+                with in_temporary_space():
+                    value.settle(scratch := scratch or Blob.scratch())
+            except Unfaithful as error:  # one search more for each would take long
+                destroyed += error.args
+    if destroyed:
+        raise Unfaithful(*destroyed)
 
 
 def _optimized(graph: Graph, plan: Plan, search: Search, names: Names, outer: Mapping[str, Facts] | None) -> Outcome:

@@ -48,7 +48,12 @@ def restarted(first: Outcome, plan: Plan, names: set[str]) -> Outcome:
         step = replace(step, budget=replace(step.budget, rounds=rounds), observe=lambda round: None, within=within)
         again = optimized(outcome.graph, step, taken=names)
         rounds -= max(again.lowered.egraph.round, 1)
-        if again.cost < outcome.cost - WORTH_REPEATING * cost and _keeps_limits(again, first):
+        # Reading changes the price of a large graph a little, which is no gain of a region.
+        before = outcome.cost if within is None else min(outcome.cost, sum(part.cost_before for part in again.walk()))
+        has_gained = again.cost < before - WORTH_REPEATING * cost
+        if has_gained and not _keeps_limits(again, first):
+            break
+        if has_gained:
             names, outcome, todo = names | outcome.graph.names(), _continued(outcome, again), [probe, plan]
         elif step.schedule is PROBE and again.stop in (SATURATED, FINISHED):
             return replace(outcome, stop=SATURATED) if _shows_optimal(again, outcome) else outcome

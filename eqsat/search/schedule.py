@@ -9,6 +9,7 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from eqsat.cost import CostModel, Sizes
 from eqsat.egraph.demand import partly_used
@@ -85,10 +86,10 @@ class Plan:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
 
     def banning(self, error: Unfaithful) -> Plan:
-        """The plan to start again with, after a derived weight has overflowed. It bans that weight, once."""
-        if error.args[0] in self.banned:
+        """The plan to start again with, after derived weights have overflowed. It bans each, once."""
+        if self.banned.issuperset(error.args):
             raise error
-        return replace(self, banned=self.banned | {error.args[0]})
+        return replace(self, banned=self.banned.union(error.args))
 
 
 Search = Callable[[Selector, Choice | None, Plan], tuple[Choice, str]]
@@ -153,6 +154,11 @@ def _in_stages(selector: Selector, start: Choice | None, plan: Plan, guard: Guar
     return run.best, cause([*run.stops, SATURATED if run.has_seen_all else FINISHED])
 
 
+class Costs(NamedTuple):
+    whole: float
+    small_regions: float
+
+
 class _Run:
     """Follows a schedule. `best` is None while the target is another format and no graph in it is known yet."""
 
@@ -166,7 +172,7 @@ class _Run:
         self.rules = {id(step): _selected(rules, step) for step in steps_of(plan.schedule)}
         self.seeds = None if plan.within is None else [values[name] for name in plan.within if name in values]
         self.simplified: list[int] = []  # the nodes of the first step's result
-        self.done: dict[tuple[frozenset[Rule], bool, bool], float] = {}  # the cost that each kind of step has last left
+        self.done: dict[tuple[frozenset[Rule], bool, bool], Costs] = {}  # what each kind of step has last left
         self.has_seen_all = False  # whether the last step had all rules, on all of the graph
         self._regions: dict[float, list[Region]] = {}  # of the best graph, by their largest size
 
@@ -174,12 +180,14 @@ class _Run:
     def cost(self) -> float:
         return self.best.cost if self.best else math.inf
 
-    def has_gained(self, before: float) -> bool:
-        """Whether enough is gained to take the steps again. A small region's gain counts by that region's cost."""
-        if not self.cost < before:
-            return False
-        costs = (sum(each.cost for each in region) for region in self.regions(SMALL_GRAPH))
-        return before == math.inf or before - self.cost > WORTH_REPEATING * min(costs, default=before)
+    @property
+    def costs(self) -> Costs:
+        return Costs(self.cost, sum(each.cost for region in self.regions(SMALL_GRAPH) for each in region))
+
+    def has_gained(self, before: Costs) -> bool:
+        """Whether enough is gained to take the steps again. The whole cost must not hide a small region's gain."""
+        has_fallen = (new < old * (1 - WORTH_REPEATING) for new, old in zip(self.costs, before))
+        return self.cost < before.whole and any(has_fallen)
 
     def regions(self, size: float) -> list[Region]:
         if self.best and size not in self._regions:
@@ -198,7 +206,7 @@ class _Run:
             self.take(schedule)
         elif isinstance(schedule, Repeat):
             for _ in itertools.count() if schedule.times is None else range(schedule.times):
-                before = self.cost
+                before = self.costs
                 self.follow(schedule.steps)
                 if not self.has_gained(before):
                     break
@@ -220,7 +228,7 @@ class _Run:
         if self.best and not self.done:  # folding constants, say, is no gain that could make up for a loss
             self.guard.accept(self.best.kernels)
             self.simplified = _nodes_of(self.best.candidates)
-        self.done[rules, step.thorough, is_whole] = self.cost
+        self.done[rules, step.thorough, is_whole] = self.costs
         is_selective = not step.thorough and any(rule.on_demand for rule in rules)
         self.has_seen_all = is_whole and self.is_alone(step) and not is_selective
 

@@ -17,7 +17,7 @@ from eqsat.select.choice import Choice, by_class, members_by_class, priced, reac
 from eqsat.select.extremes import Guard, loses
 from eqsat.select.harmless import with_harmless_regions, with_harmless_switches
 from eqsat.select.problem import available, problem_of
-from eqsat.select.storage import fewer
+from eqsat.select.storage import affordable, fewer
 from eqsat.support.errors import EqsatError, printable
 
 EMPHASES = (1 / 16, 1 / 4, 1, 16)  # of the prices at the sizes where a choice loses, beside those at the typical ones
@@ -37,7 +37,10 @@ def choose(
     prices at those sizes added in, more heavily each time.
     """
     clock = Clock(time_limit)
-    cheapest, candidates = _extracted(selector, available(selector, start), start, extractor, clock)
+    candidates: Sequence[Candidate] = available(selector, start)
+    if start and not start.is_input:  # the input may store much that no choice needs
+        candidates = affordable(selector, candidates, start)
+    cheapest, candidates = _extracted(selector, candidates, start, extractor, clock)
     choice = cheapest
     if guard is None or start is None or not guard.points:
         return choice
