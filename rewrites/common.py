@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from eqsat.graph import Mismatch, Shape, dims
-from eqsat.graph.constants import SMALL
+from eqsat.graph.constants import SMALL, Literal
 from eqsat.graph.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INTEGERS, aligned
 from eqsat.ops import BINARY, UNARY, Add, Identity, Mul, Op, Sqrt, Sub, Term
 from eqsat.rules import CONSTANT, SCALAR, Stage, any_of, variable, variables
@@ -95,6 +95,19 @@ def never_grows(c: Term) -> bool:
 
 def never_shrinks(c: Term) -> bool:
     return c.dtype in INTEGERS or (is_finite(c) and bool((abs(c.array) >= 1).all()))
+
+
+def takes_differences(w: Term) -> bool:
+    """Whether it is a small weight each of whose rows, columns or filters sums to zero, as [1, -1] does."""
+    if not isinstance(w.facts.value, Literal) or not w.rank or not w.array.any():
+        return False
+    lines = (-1, max(w.rank - 2, 0), tuple(range(1, w.rank)))
+    return any(not w.array.astype(FLOAT64).sum(axes).any() for axes in lines)
+
+
+def differenced(*factors: Term) -> list[Term]:
+    """The factors of a product, if one of them takes a common offset out of the others."""
+    return [*factors] if any(map(takes_differences, factors)) else []
 
 
 def is_short(x: Term, total: Term) -> bool:

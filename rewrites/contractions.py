@@ -25,7 +25,7 @@ from eqsat.rules.moves import reshaped, transposed
 from eqsat.rules.paths import Path, best_path, term_of
 from eqsat.rules.structures import Definition, structured
 
-from .common import a, axis, b, p, x, y
+from .common import a, axis, b, differenced, p, x, y
 from .families import PRODUCTS
 
 WORTHWHILE = (
@@ -111,6 +111,7 @@ def law(name: str, patterns: list[Term], says: str, reach: Reach) -> None:
     more: dict[str, Any] = {"tags": ROUNDING | FINITE, "when": has_zeros_near} if reach.zeros else {}
     if reach.products > 1:
         more["bounded"] = lambda root, definition: factors(root, definition, reach)
+        more["rounded"] = lambda root, definition: differenced(*factors(root, definition, reach))
     elif reach.zeros:  # with no new order, it holds for infinite factors too
         more |= {"tags": ROUNDING, "hides_nans": lambda: True}
     PRODUCTS.real(name, patterns, lambda root, definition: reordered(root, definition, reach), says, **more)

@@ -49,6 +49,7 @@ from .common import (
     b,
     c,
     d,
+    differenced,
     epsilon,
     holds_numbers,
     is_finite,
@@ -397,6 +398,7 @@ real(
     Conv(Conv(x, w, sliding, 1), v, other, 1),
     then_pointwise,
     "Conv(x, v @ w), where v is pointwise",
+    rounded=lambda x, w: differenced(x, w),
     bounded=[x],
 )
 real(
@@ -404,6 +406,7 @@ real(
     Conv(Conv(x, v, other, 1), w, sliding, 1),
     after_pointwise,
     "Conv(x, w @ v), where v is pointwise",
+    rounded=lambda x, v: differenced(x, v),
     bounded=[x],
 )
 explore(

@@ -1,23 +1,40 @@
 """What exporters and quantizers leave behind: operators that they spell out, repeat or guard."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from eqsat.graph import Shape, dims
 from eqsat.graph.constants import Literal
-from eqsat.graph.types import FLOAT32, aligned
-from eqsat.ops import IsNaN, MaxPool, Pad, Reshape, Sliding, Softmax, Term, Transpose, Where
+from eqsat.graph.types import FLOAT32, INT64, aligned
+from eqsat.ops import (
+    Concat,
+    Gather,
+    IsNaN,
+    MaxPool,
+    Pad,
+    Reshape,
+    Slice,
+    Sliding,
+    Softmax,
+    Term,
+    Transpose,
+    Where,
+    const,
+)
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth, depth_to_space, space_to_depth
 from eqsat.ops.facts import concrete
+from eqsat.ops.layout import END, WHOLE, Window, window
 from eqsat.ops.quantization import Dequantize, Quantize
 from eqsat.ops.statistics import InstanceNorm
-from eqsat.rules import CONSTANT, FINITE, any_of, broadcast, filled, same_type, variables
+from eqsat.rules import CONSTANT, FINITE, any_of, broadcast, each, filled, same_type, variables
 
 from .common import MODERATE, WIDE, axis, c, s, t, x
 from .families import ATTENTION, CONVOLUTIONS, LAYOUT, QUANTIZED
 
 mask, keep, perm, pads, value, kernel, sliding, epsilon = variables("mask keep perm pads value kernel sliding epsilon")
+(windows,) = variables("windows")
 scale, shift, zero = variables("scale shift zero", CONSTANT)
 shuffle = any_of("shuffle", (DepthToSpace, SpaceToDepth))
 
@@ -41,6 +58,22 @@ def as_blocks(x: Term, s: Shape, perm: tuple[int, ...], t: Shape) -> Iterator[Te
         split, order, result = steps(x.shape, *attrs)
         if result == t and without_ones(split, order) == without_ones(s, perm):
             yield op(x, *attrs)
+
+
+def phases_as_blocks(x: Term, windows: Sequence[Sequence[Window]]) -> Term | None:
+    """The slices take every n-th pixel from each of the n * n places in a block, in any order."""
+    size = math.isqrt(len(windows))
+    if x.rank != 4 or size < 2 or any(dims.exact_quotient(length, size) is None for length in x.shape[2:]):
+        return None
+    starts = [[window(start, END, size, length) for start in range(size)] for length in x.shape[2:]]
+    phases = [(WHOLE, WHOLE, *own) for own in itertools.product(*starts)]
+    if len(phases) != len(windows) or set(phases) != set(windows):
+        return None
+    blocks, (batch, channels) = SpaceToDepth(x, size), x.shape[:2]
+    if (order := [phases.index(own) for own in windows]) == sorted(order):
+        return blocks
+    by_phase = Reshape(blocks, (batch, len(order), channels, *blocks.shape[2:]))
+    return Reshape(Gather(by_phase, const(order, INT64), 1), blocks.shape)
 
 
 def is_invertible(x: Term, scale: Term) -> bool:
@@ -91,6 +124,7 @@ LAYOUT.explore(
     "Reshape(Transpose(Reshape(x)))",
 )
 LAYOUT.simplify("fuse-blocks", Reshape(Transpose(Reshape(x, s), perm), t), as_blocks, "DepthToSpace or SpaceToDepth")
+LAYOUT.simplify("slices-are-blocks", Concat(each(Slice(x, windows), same=[x]), 1), phases_as_blocks, "SpaceToDepth(x)")
 QUANTIZED.simplify("requantize", Quantize(Dequantize(x, scale, zero), scale, zero), broadcast(x), when=is_invertible)
 CONVOLUTIONS.simplify(
     "pad-infinity-into-max-pool",

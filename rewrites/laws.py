@@ -23,6 +23,7 @@ from eqsat.rules.patterns import Call, calls
 from .common import (
     WIDE,
     axis,
+    differenced,
     f,
     has_finite_slope,
     index,
@@ -394,7 +395,7 @@ law(
     but=MOVERS,
     only=is_linear,
     when=[has_moderate_constants, is_shifted_by_a_bias, scales_alike],
-    rounded=shifted_values,
+    rounded=lambda h: shifted_values(h) or differenced(*h.operands),
     tags=ROUNDING,
     dtypes=WIDE,
     bounded=scaled_values,

@@ -16,7 +16,7 @@ from eqsat.ops.layout import WHOLE, window
 from eqsat.rules import FINITE, ROUNDING, Head, any_of, variables
 from eqsat.rules.moves import reshaped, sliced
 
-from .common import WIDE, a, b, is_well_scaled, k, x, y
+from .common import WIDE, a, b, differenced, is_well_scaled, k, x, y
 from .families import CONVOLUTIONS, REDUCTIONS
 
 MOST_TAPS = 7  # along one axis; each takes a slice and a sum of its own
@@ -216,7 +216,12 @@ CONVOLUTIONS.explore(
     **AT_EXTREMES | {"tags": ROUNDING | FINITE},
 )
 CONVOLUTIONS.real(
-    "sum-before-conv", total(conv(x, y)), summed_first, "conv(sums of x, y), at one place", bounded=[x, y]
+    "sum-before-conv",
+    total(conv(x, y)),
+    summed_first,
+    "conv(sums of x, y), at one place",
+    bounded=[x, y],
+    rounded=lambda x, y: differenced(x, y),
 )
 REDUCTIONS.real(
     "sum-before-bias",
@@ -230,6 +235,7 @@ CONVOLUTIONS.real(
     AveragePool(Conv(x, y, other, groups), kernel, sliding, counts),
     pooled_kernel,
     "Conv(x, the mean of y's shifts) with longer strides",
+    rounded=lambda x, y: differenced(x, y),
     bounded=[x, y],
 )
 CONVOLUTIONS.real(

@@ -38,6 +38,7 @@ from .common import (
     axis,
     b,
     c,
+    differenced,
     is_moderate,
     is_scale,
     is_well_scaled,
@@ -262,8 +263,13 @@ ring(
     when=[is_plain, lambda a, b, k: are_matrices(a, b) and not b.facts.value and never_grows(k)],
     bounded=[a, b],
 )
-ring("associate-right", (a @ b) @ x, a @ (b @ x), when=lambda a, b, x: are_matrices(a, b, x), bounded=[a, b, x])
-ring("associate-left", a @ (b @ x), (a @ b) @ x, when=lambda a, b, x: are_matrices(a, b, x), bounded=[a, b, x])
+REGROUPED: dict[str, Any] = {
+    "when": lambda a, b, x: are_matrices(a, b, x),
+    "bounded": [a, b, x],
+    "rounded": lambda a, b, x: differenced(a, b, x),
+}
+ring("associate-right", (a @ b) @ x, a @ (b @ x), **REGROUPED)
+ring("associate-left", a @ (b @ x), (a @ b) @ x, **REGROUPED)
 ring("factor-left", x @ a + x @ b, x @ (a + b), when=are_alike, bounded=[a, b, x])
 ring("factor-right", a @ x + b @ x, (a + b) @ x, when=are_alike, bounded=[a, b, x])
 ring("factor-left-difference", x @ a - x @ b, x @ (a - b), when=are_alike, bounded=[a, b, x])

@@ -10,7 +10,7 @@ import eqsat
 
 f32 = np.float32
 COSTS = ("latency", "nodes", *map(Whimsical, range(2)))
-GPS = f32([48.8584, 2.2945]) + f32(1e-4) * normal(3600, 2)
+GPS = f32([48.8584, 48.8585]) + f32(1e-4) * normal(3600, 2)
 MILLISECONDS = 10 * np.arange(1, 2001, dtype=f32)[:, None]
 FRAMES = {"k": f32(1000), "rate": f32(100)}
 
@@ -105,6 +105,8 @@ CENTRED = {
     "a mean from a constant": "c = Sub(x, origin) d = Mul(c, metres) y = ReduceMean<axes=[0]>(d)",
     "a layer": "c = Sub(x, origin) d = Mul(c, metres) p = MatMul(d, w) y = Add(p, origin)",
     "a layer whose result is scaled": "c = Sub(x, origin) p = MatMul(c, w) q = Add(p, small) y = Mul(q, metres)",
+    "a mean of differences": "c = MatMul(x, minus) d = Mul(c, metres) y = ReduceMean<axes=[0]>(d)",
+    "a layer on differences": "c = MatMul(x, minus) p = MatMul(c, w) y = Mul(p, metres)",
     "two shifts": "c = Sub(x, origin) d = Mul(c, three) e = Add(d, small) y = Mul(e, metres)",
 }
 
@@ -112,7 +114,7 @@ CENTRED = {
 @pytest.mark.parametrize("nodes", CENTRED.values(), ids=CENTRED)
 def test_a_reference_is_subtracted_first(nodes):
     constants = {"zero": ints(0), "one": ints(1), "metres": f32(111000), "origin": GPS[0], "w": normal(2, 2)}
-    constants |= {"three": f32(3), "small": f32(1e-3)}
+    constants |= {"three": f32(3), "small": f32(1e-3), "minus": f32([[1, -1], [-1, 1]])}
     assert_kept(model(f"(float[3600,2] x) => (float[?,2] y) {{ {nodes} }}", **constants), 1e-3, x=GPS)
 
 

@@ -17,7 +17,10 @@ def multiply_adds_of(outcomes: Sequence[Outcome], after: bool) -> int:
     for outcome in outcomes:
         selector, lowered = outcome.selector, outcome.lowered
         if after:
-            terms = [work[0] for candidate in outcome.choice.candidates if (work := selector.work(candidate))]
+            works = ((each.original, selector.work(each)) for each in outcome.choice.candidates)
+            terms = [
+                lowered.analysis.meanings.get(read.node, work[0]) if read else work[0] for read, work in works if work
+            ]
         else:
             terms = list(lowered.analysis.meanings.values())
         total += sum(multiply_adds(term, selector.sizes) for term in terms)

@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from eqsat.cost.model import CostModel, Operation, Sizes, Written, operators_in
+from eqsat.graph.types import aligned
 from eqsat.ops import Conv, ConvTranspose, Facts, Gemm, MatMul, MatMulInteger, Opaque, Term, Trait, TransposedMatMul
 from eqsat.ops.products import DENSE, BiasedConv, BiasedConvTranspose
+from eqsat.ops.quantization import Dequantize, Quantize
 from eqsat.support.errors import EqsatError
 
 # ONNX Runtime on one core of a CPU, in microseconds.
@@ -14,6 +16,8 @@ PER_OPERATION = 1 / 8_000
 PER_BYTE_MOVED = 1 / 40_000  # activations, which are in the cache
 PER_BYTE_LOADED = 1 / 12_000  # weights, which are not
 PER_BYTE_STORED = 1 / 20_000
+PER_RUN = 1 / 100  # of the neighbouring elements that an operator which broadcasts takes at once
+UNBLOCKED = 1.8  # the time of a multiply-add in a transposed convolution, which has no kernel for blocks of channels
 FREE_BYTES = 256  # a constant this small is an attribute in all but name
 
 PRODUCTS = frozenset(
@@ -63,6 +67,21 @@ def _unfolded(term: Term, sizes: Sizes) -> int:
     return max(windows - _elements(x.facts, sizes) - _elements(term.facts, sizes), 0)
 
 
+def _runs(term: Term, sizes: Sizes) -> int:
+    """How often an operator that broadcasts starts anew: a run ends where an operand begins or ceases to repeat."""
+    shape = sizes.of(term.facts.shape)
+    operands = [aligned(sizes.of(arg.facts.shape), len(shape)) for arg in term.args]
+    repeats = {axis: [own[axis] == 1 for own in operands] for axis, size in enumerate(shape) if size > 1}
+    last = max(repeats, default=0)
+    return math.prod(shape[: 1 + max((axis for axis in repeats if repeats[axis] != repeats[last]), default=-1)])
+
+
+def _spread(term: Term, sizes: Sizes) -> int:
+    """The elements that a transposed convolution writes for all taps, before it adds them up."""
+    x, w = (sizes.of(arg.shape) for arg in term.args[:2])
+    return math.prod((x[0], *x[2:], sizes.of(term.shape)[1], *w[2:]))
+
+
 def run_time(term: Term, sizes: Sizes) -> float:
     """Of a term's outermost operator."""
     if Trait.VIEW in term.op.traits:
@@ -77,6 +96,11 @@ def run_time(term: Term, sizes: Sizes) -> float:
         time += read * arg.dtype.itemsize * (PER_BYTE_LOADED if is_weight else PER_BYTE_MOVED)
     if term.op in (Conv, BiasedConv):
         time += _unfolded(term, sizes) * term.dtype.itemsize * PER_BYTE_LOADED
+    elif term.op in (ConvTranspose, BiasedConvTranspose):
+        time += (UNBLOCKED - 1) * operations(term, sizes) * PER_OPERATION
+        time += _spread(term, sizes) * term.dtype.itemsize * PER_BYTE_LOADED
+    elif Trait.ELEMENTWISE in term.op.traits and len(term.args) > 1 and term.op not in (Quantize, Dequantize):
+        time += (_runs(term, sizes) - 1) * PER_RUN if term.facts.shape else 0
     return time
 
 

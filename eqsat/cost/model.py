@@ -15,7 +15,7 @@ from eqsat.ops.interpreter import resolved
 from eqsat.ops.namesakes import stem_of
 
 BATCH, LENGTH, PIXELS = 1, 32, 224
-PLAUSIBLE = (1, 4096)  # the range of a dimension of which we are told nothing
+PLAUSIBLE = (1, 2**20)  # the range of a dimension of which we are told nothing
 MAX_APART = 8
 
 
@@ -69,14 +69,16 @@ class Sizes:
         return other
 
     def extremes(self) -> list[Sizes]:
-        """Where a choice that suits the typical sizes is likeliest to lose: the corners of the ranges, and a middle."""
+        """Where a choice that suits the typical sizes may lose: the corners of the ranges, and two sizes between."""
         ranges = {name: ends for name in self.named if len(set(ends := self.told.get(name) or self._range(name))) > 1}
         corners: Iterable[Sequence[int]] = itertools.product((0, 1), repeat=len(ranges))
         if len(ranges) > 3:  # all alike, or one apart
             ones = range(-1, min(len(ranges), MAX_APART))
             corners = [[end ^ (i == one) for i in range(len(ranges))] for one in ones for end in (0, 1)]
         points = [{name: ends[end] for (name, ends), end in zip(ranges.items(), corner)} for corner in corners]
-        points.append({name: math.isqrt(max(self.named[name], 1) * high) for name, (_, high) in ranges.items()})
+        for share in (1 / 4, 1 / 2):  # of the way up, on a logarithmic scale
+            ends = ((name, max(self.named[name], 1), high) for name, (_, high) in ranges.items())
+            points.append({name: int(low * (high / low) ** share) for name, low, high in ends})
         return [self.at(point) for point in points if point]
 
     def _range(self, name: str) -> tuple[int, int]:

@@ -67,6 +67,10 @@ def _lowered(graph: Graph, analysis: Analysis, is_main: bool, protected: Collect
     for node in graph.nodes:
         lowered.analysis.add(node)
         _add_node(lowered, node, node in pinned, any(name in protected for name in node.outputs))
+    if pinned:
+        free = {*graph.outputs, *(name for node in graph.nodes if node not in pinned for name in node.reads)}
+        egraph.sealed = {lowered.values[name] for node in pinned for name in node.outputs if name and name not in free}
+        egraph.renew_dim_sources(range(len(egraph.nodes)))
     egraph.uses = uses_in(egraph, range(len(egraph.nodes)), lowered.roots)
     return lowered
 

@@ -75,6 +75,7 @@ class EGraphState:
         self.known_leaf: dict[int, int] = {}  # for a class that is a constant or holds dimensions, its Const or Dims
         self.uses: dict[int, Use] = {}  # of classes; see uses.py
         self.jumps: dict[int, bool] = {}  # for the opaque nodes of which their format knows it
+        self.sealed: set[int] = set()  # values inside a group that a runtime fuses, which a second reader would break
         self.origins: dict[Hashable, dict[int, Any]] = defaultdict(dict)  # what origins.py has found, by class
         self.partly_used: set[int] | None = None  # see demand.py; None where that analysis has not run
         self.worklist: list[int] = []  # new nodes, and those with better facts, that egglog has yet to be given
@@ -179,7 +180,7 @@ class EGraphState:
         """Takes each dimension from the first of these nodes that has it, so that none is kept for its shape alone."""
         first: dict[Dim | Shape, tuple[int, int]] = {}
         for node in nodes:
-            if (facts := self.facts(node)).shape and not facts.parts:
+            if (facts := self.facts(node)).shape and not facts.parts and node not in self.sealed:
                 _note_sources(first, node, facts.shape)
         changed: set[Dim | Shape] = set()
         for key, (old, _) in self._dim_sources.items():

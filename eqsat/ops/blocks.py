@@ -36,7 +36,7 @@ def space_to_depth(shape: Shape, size: int) -> Shuffle:
     return (n, c, h, size, w, size), (0, 3, 5, 1, 2, 4), (n, c * size**2, h, w)
 
 
-def _shuffling(name: str, attrs: tuple[str, ...], shuffle: Callable[..., Shuffle]) -> Op:
+def _shuffling(name: str, attrs: tuple[str, ...], shuffle: Callable[..., Shuffle], flops: float) -> Op:
     def kernel(x: Array, *attrs: Any) -> Array:
         split, perm, result = shuffle(x.shape, *attrs)
         return x.reshape(concrete(split)).transpose(perm).reshape(concrete(result))
@@ -53,11 +53,11 @@ def _shuffling(name: str, attrs: tuple[str, ...], shuffle: Callable[..., Shuffle
         kernel,
         Trait.MOVES,
         bounds=lambda x, *attrs: x.bounds,
-        flops=lambda *_: 8,  # element by element, as a transpose of several axes
+        flops=lambda *_: flops,
         expansion=expansion,
         axes=Axes("nCHW->nCHW"),
     )
 
 
-DepthToSpace = _shuffling("DepthToSpace", ("size", "channel_first"), depth_to_space)
-SpaceToDepth = _shuffling("SpaceToDepth", ("size",), space_to_depth)
+DepthToSpace = _shuffling("DepthToSpace", ("size", "channel_first"), depth_to_space, flops=12)
+SpaceToDepth = _shuffling("SpaceToDepth", ("size",), space_to_depth, flops=2)

@@ -20,6 +20,7 @@ from eqsat.ops.op import Const, Op, infer
 # A slice of one axis as ONNX has it: negative bounds count from the end, and both are clamped.
 Window = tuple[Dim, Dim, int]
 END = 2**63 - 1
+PER_ROW, PER_ELEMENT = 32, 24  # operations for a transpose to find its next row, or its next element
 PER_COPY = 60  # elementwise operations that one call of memcpy is worth
 WHOLE: Window = (0, END, 1)
 
@@ -92,8 +93,11 @@ def _transpose(x: Array, perm: tuple[int, ...]) -> Array:
 
 def _transpose_flops(x: tuple[int, ...], perm: tuple[int, ...]) -> float:
     """ONNX Runtime copies whole rows, has a fast path for moving one axis, and else goes element by element."""
+    moved = max((axis for axis, source in enumerate(perm) if source != axis), default=-1)
+    if (row := math.prod(x[moved + 1 :])) > 1:
+        return min(max(1, PER_ROW / row), PER_ELEMENT)
     rests = ([axis for axis in perm if axis != moved and x[axis] != 1] for moved in perm)
-    return 1 if not perm or perm[-1] == len(perm) - 1 or any(rest == sorted(rest) for rest in rests) else 8
+    return 1 if not perm or any(rest == sorted(rest) for rest in rests) else PER_ELEMENT
 
 
 def _slice_flops(x: tuple[int, ...], windows: tuple[Window, ...]) -> float:

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from eqsat.graph import Dim, Graph, Mismatch, Sym, dims
-from eqsat.ops.analysis import begin
+from eqsat.graph import Dim, Graph, Mismatch, Node, Sym, dims
+from eqsat.ops.analysis import Analysis, begin
 from eqsat.ops.axes import parsed
 from eqsat.ops.interpreter import parts_of
 from eqsat.ops.layout import Expand, Reshape
@@ -90,7 +90,8 @@ def _join(graph: Graph, stems: Mapping[Place, str], names: Mapping[Place, str], 
     left, spare = (len(places) - len(set(stems.values())),) * 2
     for node in graph.nodes:
         analysis.add(node)
-        for sizes in _meetings(analysis.meanings[node]) if node in analysis.meanings else ():
+        meaning = analysis.meanings.get(node)
+        for sizes in _in_unknown_reshape(node, analysis) if meaning is None else _meetings(meaning):
             known = [item for dim in sizes for item in (forms.get(met.leader(dim)) or _form(dim, stem)).items()]
             for dim in sizes:
                 met.join(sizes[0], dim)
@@ -125,10 +126,19 @@ def _meetings(meaning: Term) -> Iterator[list[Dim]]:
                 yield list(parts)
 
 
+def _in_unknown_reshape(node: Node, analysis: Analysis) -> Iterator[list[Dim]]:
+    """A Reshape has no meaning while a computed 0 might copy a namesake's size."""
+    if node.op == "Reshape" and len(node.inputs) == 2:
+        x, shape = (analysis.facts[name] for name in node.inputs)
+        if x.shape and shape.contents and isinstance(x.shape[0], Sym) and isinstance(shape.contents[0], Sym):
+            yield [x.shape[0], shape.contents[0]]
+
+
 def _aligned(term: Term) -> Iterator[list[Dim]]:
     op, shapes = term.op, [arg.shape for arg in term.args]
     if op is Reshape:
         yield [dims.product(shapes[0]), dims.product(term.shape)]
+        yield [*shapes[0][:1], *term.shape[:1]]  # as in `memory.view(batch, -1, heads, width)`
     elif op is Expand:
         yield from ([dim] for dim in term.shape)
     elif op.axes and len(shapes) > 1:

@@ -57,6 +57,7 @@ def fused_groups(graph: Graph) -> list[Node]:
     A Transpose is not among them, since it works on the integers just as well.
     """
     dequantizers = {name: node for node in graph.nodes if node.op == "DequantizeLinear" for name in node.outputs}
+    made = {name: node for node in graph.nodes if node.op == "QuantizeLinear" for name in node.outputs}
     users = defaultdict(list)
     for node in graph.nodes if dequantizers else ():
         for name in node.inputs:
@@ -71,5 +72,7 @@ def fused_groups(graph: Graph) -> list[Node]:
         quantizers = [quantizer for last in (node, *clamps) for quantizer in after(last, "QuantizeLinear")]
         if node.op in PRODUCTS or quantizers:
             before = [dequantizers[name] for name in node.inputs if name in dequantizers]
-            groups += [*before, node, *clamps, *quantizers]
+            # With anything between the two of a pair, the runtime no longer sees that it may compute in integers.
+            pairs = [made[first.inputs[0]] for first in before if node.op in PRODUCTS and first.inputs[0] in made]
+            groups += [*pairs, *before, node, *clamps, *quantizers]
     return groups
