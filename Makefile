@@ -27,7 +27,7 @@ prove: $(VENV)/.prove
 
 # The long forms of four tests.
 standard: $(VENV)/.test
-	EQSAT_ALL_NODE_TESTS=1 $(BIN)/python -m pytest -q -n $(JOBS) tests/test_standard.py
+	EQSAT_ALL_NODE_TESTS=1 $(BIN)/python -m pytest -q -n $(JOBS) tests/formats/onnx/test_standard.py
 
 fuzz-rules: $(VENV)/.test
 	$(BIN)/python -m tests.random_graphs.equalities --jobs $(JOBS)

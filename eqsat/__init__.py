@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from eqsat.formats.sketch import graph_of as graph_of
     from eqsat.formats.sketch import tensor as tensor
     from eqsat.graph import Graph as Graph
+    from eqsat.library import LIBRARY as LIBRARY
     from eqsat.ops.declared import operator as operator
-    from eqsat.rewrites import LIBRARY as LIBRARY
     from eqsat.support.errors import EqsatError as EqsatError
     from eqsat.support.table import Table as Table
     from eqsat.workbench.equivalence import equivalent as equivalent
@@ -32,7 +32,7 @@ _HOMES = {
     "EGraph": "eqsat.api.stepwise",
     "EqsatError": "eqsat.support.errors",
     "Graph": "eqsat.graph",
-    "LIBRARY": "eqsat.rewrites",
+    "LIBRARY": "eqsat.library",
     "Report": "eqsat.api.report",
     "Result": "eqsat.api.result",
     "Table": "eqsat.support.table",

@@ -5,70 +5,28 @@ from typing import Any
 import numpy as np
 
 from eqsat.graph.types import FLOATS, INTEGERS, finfo
-from eqsat.ops import (
-    Abs,
-    AveragePool,
-    Ceil,
-    Conv,
-    ConvTranspose,
-    Floor,
-    Gather,
-    LeakyRelu,
-    MatMul,
-    MaxPool,
-    Mul,
-    Reciprocal,
-    Relu,
-    Round,
-    Sign,
-    Sqrt,
-    Term,
-)
-from eqsat.rules import (
-    ROUNDING,
-    SCALAR,
-    Head,
-    any_of,
-    broadcast,
-    filled,
-    ones,
-    same_type,
-    variable,
-    widened,
-    zeros,
-)
-
-from .common import (
+from eqsat.ops import AveragePool, Gather, MaxPool, Term
+from eqsat.ops.elementwise import Abs, Ceil, Floor, LeakyRelu, Mul, Reciprocal, Relu, Round, Sign, Sqrt
+from eqsat.rules import ROUNDING, SCALAR, Head, any_of, broadcast, full, ones, same_type, variable, zeros
+from eqsat.rules.guards import along, are_distinct, are_variables, is_smaller
+from eqsat.rules.ranges import (
     MODERATE,
     RING,
     SIGNED,
-    a,
-    affine,
-    along,
-    are_distinct,
-    are_variables,
-    b,
-    c,
-    d,
     is_bias,
     is_finite,
     is_moderate,
-    is_smaller,
     is_well_scaled,
-    k,
     magnitude,
     never_shrinks,
-    v,
-    w,
-    x,
-    y,
-    z,
 )
+
+from .common import a, affine, b, c, d, k, plus, product, v, w, x, y, z
 from .families import ALGEBRA
 
 j = variable("j", SCALAR)
 homogeneous = any_of("h", (Relu, LeakyRelu, Abs, MaxPool, AveragePool))
-product, other = (any_of(name, (MatMul, Conv, ConvTranspose)) for name in ("product", "other"))
+second = any_of("second", product.members)
 rounding, whole = any_of("rounding", (Floor, Ceil, Round)), any_of("whole", (Floor, Ceil, Round, Sign))
 
 
@@ -130,12 +88,12 @@ simplify, explore, ring, real = ALGEBRA.simplify, ALGEBRA.explore, ALGEBRA.ring,
 
 explore("sub-constant", x - c, x + -c, dtypes=SIGNED | FLOATS)
 explore("sub-from-constant", c - x, -x + c, dtypes=SIGNED)
-explore("div-constant", x / c, lambda x, c: x * (1 / c), "x * (1 / c)", when=is_finite, tags=ROUNDING, dtypes=FLOATS)
-simplify("one-over", ones / x, lambda root, x: widened(Reciprocal(x), root.shape), "Reciprocal(x)", dtypes=FLOATS)
+explore("div-constant", x / c, x * (1 / c), when=is_finite, tags=ROUNDING, dtypes=FLOATS)
+simplify("one-over", ones / x, broadcast(Reciprocal(x)), dtypes=FLOATS)
 simplify("mul-reciprocal", a * Reciprocal(b), a / b, tags=ROUNDING)
 simplify("round-twice", rounding(whole(x)), whole(x))
 simplify("sign-twice", Sign(Sign(x)), Sign(x))
-simplify("power-of-zero", x**zeros, lambda root: filled(root, 1), "ones", dtypes=FLOATS)
+simplify("power-of-zero", x**zeros, full(1), dtypes=FLOATS)
 explore("double", x + x, x * 2, dtypes=RING)
 simplify("square", x * x, x**2, dtypes=FLOATS)
 simplify("cube", x**2 * x, x**3, when=same_type(x), tags=ROUNDING, dtypes=FLOATS)
@@ -210,8 +168,8 @@ explore(
 )
 ring(
     "scale-two-products",
-    (product(a, w) + other(b, v)) * c,
-    product(a, w) * c + other(b, v) * c,
+    (product(a, w) + second(b, v)) * c,
+    product(a, w) * c + second(b, v) * c,
     when=[is_well_scaled, lambda a, b: are_distinct(a, b)],
     bounded=[a, b],
 )
@@ -231,14 +189,11 @@ ring(
     when=[both_broadcast, lambda k: is_moderate(k)],
     bounded=[x, y, a, b],
 )
-ring("factor", x * a + x * b, x * (a + b), when=are_distinct, bounded=[x, a, b])
-ring("factor-difference", x * a - x * b, x * (a - b), bounded=[x, a, b])
-ring("factor-out-one", x * c + x, lambda x, c: x * (c + 1), "x * (c + 1)", bounded=[x])
-ring("factor-out-minus-one", x * c - x, lambda x, c: x * (c - 1), "x * (c - 1)", bounded=[x])
-ring("factor-from-one", x - x * c, lambda x, c: x * (1 - c), "x * (1 - c)", bounded=[x])
+ring("factor", plus(x * a, x * b), x * plus(a, b), when=are_distinct, bounded=[x, a, b])
+ring("factor-out-one", plus(x * c, x), x * plus(c, 1), bounded=[x])
+ring("factor-from-one", x - x * c, x * (1 - c), bounded=[x])
 ring("scales-past-sum", (x * c + y) + x * d, x * (c + d) + y, when=add_safely, bounded=[x])
-real("common-denominator-difference", a / z - b / z, (a - b) / z, bounded=[a, b, z])
-real("common-denominator", a / z + b / z, (a + b) / z, when=are_distinct, bounded=[a, b, z])
+real("common-denominator", plus(a / z, b / z), plus(a, b) / z, when=are_distinct, bounded=[a, b, z])
 real("scale-before", homogeneous(x) * c, homogeneous(x * c), when=commutes_with_scale)
 real("scale-after", homogeneous(x * c), homogeneous(x) * c, when=commutes_with_scale)
 explore(

@@ -1,39 +1,17 @@
-"""Attention, from what is true of softmax; and the Attention and Rotary composites, for targets that have them."""
+"""What is true of softmax: the shifts and biases that it ignores, and the tests for NaN that it does not need."""
 
-from collections.abc import Sequence
-
-import numpy as np
+from functools import partial
 
 from eqsat.graph import dims
-from eqsat.graph.layouts import last_two_swapped
-from eqsat.graph.types import FLOAT16, FLOAT32, FLOATS, aligned
-from eqsat.ops import (
-    Attention,
-    Concat,
-    Gather,
-    Max,
-    ReduceMax,
-    ReduceSum,
-    Reshape,
-    Rotary,
-    Slice,
-    Softmax,
-    Term,
-    Transpose,
-)
-from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END, WHOLE, Window
-from eqsat.rules import FINITE, ROUNDING, Head, each, filled, same_type, variables, widened
-from eqsat.rules.moves import reshaped, transposed
+from eqsat.graph.types import FLOATS, aligned
+from eqsat.ops import IsNaN, ReduceMax, ReduceSum, Softmax, Term, Where
+from eqsat.rules import FINITE, ROUNDING, Head, full, same_type, variables
+from eqsat.rules.ranges import MODERATE, WIDE, is_moderate
 
-from .common import MODERATE, a, axis, b, c, is_moderate, k, s, t, x, y
+from .common import a, axes, axis, b, c, keep, plus, softmax, x, y
 from .families import ATTENTION
-from .layout import softmax
-from .reductions import axes, keep
 
-query, key, value, mask, scale, cos, sin = variables("query key value mask scale cos sin")
-HEADS_FIRST = (0, 2, 1, 3)
-KERNELS = (FLOAT32, FLOAT16)
+mask, allowed = variables("mask allowed")
 
 
 def is_flat_along_softmax(root: Term, softmax: Head, y: Term) -> bool:
@@ -54,57 +32,15 @@ def is_same_for_every_value(x: Term, axis: int, y: Term, c: Term) -> bool:
     return dims.span(x.shape[-1])[0] > 0 or x.shape[-1] in x.shape[:-1]
 
 
-def attention(query: Term, key: Term, value: Term, mask: Term | None = None) -> Term | None:
-    """`key` is transposed, as the product has it."""
-    if not query.rank == key.rank == value.rank == 4 or not query.shape[:2] == key.shape[:2] == value.shape[:2]:
-        return None
-    concrete((query.shape[1], query.shape[3], value.shape[3]))
-    operands = [query, transposed(key, last_two_swapped(4)), value]
-    if mask is not None:
-        scores = (query @ key).shape
-        if ((query @ key) + mask).shape != scores or mask.bounds.low == -np.inf:
-            return None
-        # ONNX Runtime gives zeros for a row masked throughout by the lowest float, where a softmax gives the mean.
-        if mask.bounds.low == (lowest := np.finfo(mask.dtype).min):
-            mask = Max(mask, np.nextafter(lowest, lowest * 0))
-        operands.append(widened(mask, aligned(mask.shape, 4)[:2] + scores[2:]))
-    return Attention(operands, 1.0, None)
-
-
-def scaled(x: Term, k: Term, rest: Sequence[Term], scale: float) -> Term | None:
-    factor = scale * k.bounds.low
-    return Attention([x, *rest], factor, None) if 2**-30 < factor < 2**30 and x.rank == 4 else None
-
-
-def grouped(query: Term, a: Term, b: Term, c: Term, rest: Sequence[Term], scale: float) -> Term | None:
-    heads, fewer = concrete((query.shape[1], a.shape[1]))
-    if a.shape[1] != b.shape[1] or not fewer or not np.array_equal(c.array, np.arange(fewer).repeat(heads // fewer)):
-        return None
-    return Attention([query, a, b, *rest], scale, None)
-
-
-def packed(x: Term) -> Term:
-    return Reshape(Transpose(x, HEADS_FIRST), (x.shape[0], x.shape[2], x.shape[1] * x.shape[3]))
-
-
-def rotary(x: Term, cos: Term, sin: Term, s: tuple[Window, ...], t: tuple[Window, ...]) -> Term | None:
-    if x.rank != 4 or not isinstance(width := x.shape[3], int) or width % 2 or not isinstance(x.shape[1], int):
-        return None
-    half = width // 2
-    if (s, t) != ((*(WHOLE,) * 3, (half, END, 1)), (*(WHOLE,) * 3, (0, half, 1))):
-        return None
-    shapes = [aligned(table.shape, 4) for table in (cos, sin)]
-    if any(shape[1:] != (1, x.shape[2], half) for shape in shapes):
-        return None
-    tables = (reshaped(table, (shape[0], *shape[2:])) for table, shape in zip((cos, sin), shapes))
-    return Rotary(x, *(widened(table, (x.shape[0], x.shape[2], half)) for table in tables), 0)
+def is_wide(x: Term) -> bool:
+    return x.dtype in WIDE
 
 
 simplify, explore, real = ATTENTION.simplify, ATTENTION.explore, ATTENTION.real
 
 simplify(
     "softmax-ignores-shift",
-    [softmax(x + y), softmax(x - y)],
+    softmax(plus(x, y)),
     softmax(x),
     when=[same_type(x), is_flat_along_softmax],
     tags=ROUNDING,
@@ -119,29 +55,13 @@ simplify(
 simplify(
     "rows-sum-to-one",
     ReduceSum(Softmax(x, axis), axes, keep),
-    lambda root: filled(root, 1),
-    "ones",
+    full(1),
     when=lambda x, axis, axes: axes == (axis,) and dims.span(x.shape[axis])[0] > 0,
     tags=ROUNDING | FINITE,
 )
-explore(
-    "drop-key-bias",
-    softmax(a @ (b + c)),
-    softmax(a @ b),
-    when=[is_same_for_every_key, is_moderate],
-    tags=ROUNDING,
-    dtypes=FLOATS,
-    bounded=[a, b],
-)
-explore(
-    "drop-masked-key-bias",
-    softmax(a @ (b + c) + mask),
-    softmax(a @ b + mask),
-    when=[is_same_for_every_key, is_moderate],
-    tags=ROUNDING,
-    dtypes=FLOATS,
-    bounded=[a, b],
-)
+unbiased = partial(explore, when=[is_same_for_every_key, is_moderate], tags=ROUNDING, dtypes=FLOATS, bounded=[a, b])
+unbiased("drop-key-bias", softmax(a @ (b + c)), softmax(a @ b))
+unbiased("drop-masked-key-bias", softmax(a @ (b + c) + mask), softmax(a @ b + mask))
 real(
     "value-bias-out",
     Softmax(x, axis) @ (y + c),
@@ -149,77 +69,13 @@ real(
     when=[is_same_for_every_value, is_moderate],
     bounded=[y],
 )
-explore(
-    "attention",
-    Softmax(query @ key, 3) @ value,
-    attention,
-    "Attention(query, key transposed, value)",
-    tags=ROUNDING,
-    dtypes=KERNELS,
-    needs=Attention,
-)
-explore(
-    "masked-attention",
-    Softmax(query @ key + mask, 3) @ value,
-    lambda query, key, value, mask: attention(query, key, value, mask),
-    "Attention(query, key transposed, value, mask)",
-    tags=ROUNDING,
-    dtypes=KERNELS,
-    needs=Attention,
-)
-explore(
-    "scale-into-attention",
-    Attention([x * k, key, value], scale, None),
-    lambda x, k, key, value, scale: scaled(x, k, [key, value], scale),
-    "Attention(x, key, value, scale * k)",
-    tags=ROUNDING,
-    needs=Attention,
-)
-explore(
-    "scale-into-masked-attention",
-    Attention([x * k, key, value, mask], scale, None),
-    lambda x, k, key, value, mask, scale: scaled(x, k, [key, value, mask], scale),
-    "Attention(x, key, value, mask, scale * k)",
-    tags=ROUNDING,
-    needs=Attention,
-)
-explore(
-    "grouped-attention",
-    Attention([query, Gather(a, c, 1), Gather(b, c, 1)], scale, None),
-    lambda query, a, b, c, scale: grouped(query, a, b, c, [], scale),
-    "Attention(query, a, b), where c repeats each head",
-    needs=Attention,
-)
-explore(
-    "grouped-masked-attention",
-    Attention([query, Gather(a, c, 1), Gather(b, c, 1), mask], scale, None),
-    lambda query, a, b, c, mask, scale: grouped(query, a, b, c, [mask], scale),
-    "Attention(query, a, b, mask), where c repeats each head",
-    needs=Attention,
-)
-explore(
-    "pack-attention",
-    Transpose(Attention(each(x), scale, None), HEADS_FIRST),
-    lambda root, x, scale: Reshape(
-        Attention([*map(packed, x[:3]), *x[3:]], scale, (x[0].shape[1], x[1].shape[1])), root.shape
-    ),
-    "Attention with the heads packed into the last axis",
-    needs=Attention,
-)
-explore(
-    "rotary",
-    x * Concat([cos, cos], a) + Concat([-Slice(x, s), Slice(x, t)], 3) * Concat([sin, sin], b),
-    rotary,
-    "Rotary(x, cos, sin)",
-    when=[same_type(x), lambda cos, sin, a, b: (a, b) == (cos.rank - 1, sin.rank - 1)],
-    tags=ROUNDING,
-    dtypes=KERNELS,
-    needs=Rotary,
-)
-explore(
-    "pack-rotary",
-    Transpose(Rotary(x, cos, sin, 0), HEADS_FIRST),
-    lambda root, x, cos, sin: Reshape(Rotary(packed(x), cos, sin, x.shape[1]), root.shape),
-    "Rotary with the heads packed into the last axis",
-    needs=Rotary,
+simplify("softmax-is-a-number", IsNaN(Softmax(x, axis)), full(False), when=is_wide, tags=FINITE, bounded=[x])
+# A moderate score vanishes beside the lowest float, so their sum does not overflow.
+simplify(
+    "masked-softmax-is-a-number",
+    [IsNaN(Softmax(scores, axis)) for scores in (x + mask, Where(allowed, x, mask), Where(allowed, mask, x))],
+    full(False),
+    when=[is_wide, lambda mask: mask.bounds.finite],
+    tags=FINITE,
+    bounded=[x],
 )

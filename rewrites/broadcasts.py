@@ -4,21 +4,15 @@ import numpy as np
 
 from eqsat.graph import Shape, dims
 from eqsat.graph.constants import SMALL
-from eqsat.graph.types import FLOATS, INT64, aligned
-from eqsat.ops import Const, Div, Expand, Fill, FMod, Gather, Mod, Reshape, Term, Tile, Transpose, Where, const
-from eqsat.rules import Head, Kind, same_type, variable, widened
+from eqsat.graph.types import INT64, aligned
+from eqsat.ops import Const, Expand, Fill, Gather, Reshape, Term, Tile, Transpose, const
+from eqsat.rules import Kind, broadcast, same_type, shaped, variable, widened
 from eqsat.rules.moves import broadcast_reshaped, reshaped, transposed
 
-from .common import a, b, f, g, p, s, t, value, x
+from .common import a, g, p, s, t, value, x
 from .families import BROADCASTS
 
 row = variable("row", Kind("a vector", None, lambda op, attrs, facts: len(facts.shape or ()) == 1 and not facts.value))
-
-
-def cannot_newly_fail(root: Term, g: Head, b: Term) -> bool:
-    """An integer division by zero is an error, unless the result is empty."""
-    may_fail = g.op in (Div, Mod, FMod) and root.dtype not in FLOATS and b.bounds.has(0)
-    return not may_fail or dims.all_positive(root.shape)
 
 
 def repeated(x: Term, s: Shape, t: Shape) -> Term | None:
@@ -37,6 +31,14 @@ def repeated(x: Term, s: Shape, t: Shape) -> Term | None:
     )
 
 
+def only_adds_axes(root: Term, x: Term) -> bool:
+    return root.rank > x.rank and aligned(x.shape, root.rank) == root.shape
+
+
+def repeats_single_items(x: Term, t: Shape) -> bool:
+    return all(1 in pair and dims.never_negative(pair[1]) for pair in zip(x.shape, t))
+
+
 def is_broadcast_anyway(a: Term, row: Term, s: Shape) -> bool:
     return 1 < len(s) <= a.rank and aligned(row.shape, len(s)) == s
 
@@ -44,39 +46,12 @@ def is_broadcast_anyway(a: Term, row: Term, s: Shape) -> bool:
 simplify, explore = BROADCASTS.simplify, BROADCASTS.explore
 
 simplify("expand-to-same", Expand(x, s), x, when=same_type(x))
-simplify(
-    "expand-is-reshape",
-    Expand(x, s),
-    lambda root, x: Reshape(x, root.shape),
-    "Reshape(x, s)",
-    when=lambda root, x: root.rank > x.rank and aligned(x.shape, root.rank) == root.shape,
-)
+simplify("expand-is-reshape", Expand(x, s), shaped(x), when=only_adds_axes)
 # The laws move an Expand, so they reach a fill in this form.
 explore("fill-is-expand", Fill(value, s), lambda value, s: Expand(Const(value), s), "Expand(value, s)")
-simplify("merge-expands", Expand(Expand(x, s), t), lambda root, x: Expand(x, root.shape), "Expand(x, t)")
-simplify("expand-after-unary", f(Expand(x, s)), Expand(f(x), s))
-simplify(
-    "expand-after-left",
-    g(Expand(a, s), b),
-    lambda root, g, a, b: widened(g(a, b), root.shape),
-    "Expand(g(a, b))",
-    when=cannot_newly_fail,
-)
-simplify(
-    "expand-after-right",
-    g(a, Expand(b, s)),
-    lambda root, g, a, b: widened(g(a, b), root.shape),
-    "Expand(g(a, b))",
-    when=cannot_newly_fail,
-)
+simplify("merge-expands", Expand(Expand(x, s), t), broadcast(x))
 explore("leading-ones-left", g(Reshape(row, s), a), g(row, a), when=is_broadcast_anyway)
 explore("leading-ones-right", g(a, Reshape(row, s)), g(a, row), when=is_broadcast_anyway)
-simplify(
-    "expand-after-where",
-    [Where(Expand(x, s), a, b), Where(x, Expand(a, s), b), Where(x, a, Expand(b, s))],
-    lambda root, x, a, b: widened(Where(x, a, b), root.shape),
-    "Expand(Where(x, a, b))",
-)
 explore(
     "expand-after-reshape",
     Reshape(Expand(x, s), t),
@@ -90,13 +65,7 @@ explore(
     "Expand(Transpose(x, p))",
 )
 explore("repeat-is-gather", Reshape(Expand(x, s), t), repeated, "Gather(x, [0, 0, 1, 1, ...])")
-simplify(
-    "tile-is-expand",
-    Tile(x, t),
-    lambda root, x: widened(x, root.shape),
-    "Expand(x)",
-    when=lambda x, t: all(1 in pair and dims.never_negative(pair[1]) for pair in zip(x.shape, t)),
-)
+simplify("tile-is-expand", Tile(x, t), broadcast(x), when=repeats_single_items)
 simplify(
     "merge-tiles", Tile(Tile(x, s), t), lambda x, s, t: Tile(x, tuple(map(dims.product, zip(s, t)))), "Tile(x, s * t)"
 )

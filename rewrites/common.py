@@ -1,153 +1,16 @@
-"""Variables, guards and term builders that the rule files share."""
+"""The variables that the rule files share."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-
-from eqsat.graph import Mismatch, Shape, dims
-from eqsat.graph.constants import SMALL, Literal
-from eqsat.graph.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INTEGERS, aligned
-from eqsat.ops import BINARY, UNARY, Add, Identity, Mul, Op, Sqrt, Sub, Term
-from eqsat.rules import CONSTANT, SCALAR, Stage, any_of, variable, variables
-from eqsat.rules.moves import reshaped
+from eqsat.ops import BINARY, UNARY, Add, Conv, ConvTranspose, Identity, LogSoftmax, MatMul, Mul, Softmax, Sub
+from eqsat.rules import CONSTANT, FILL, SCALAR, any_of, variable, variables
 
 x, y, z, a, b = variables("x y z a b")
 c, d, w, v = variables("c d w v", CONSTANT)
-k = variable("k", SCALAR)
-p, q, s, t, axis = variables("p q s t axis")
-index, sizes, windows, pads, mode, value, count, epsilon = variables(
-    "index sizes windows pads mode value count epsilon"
-)
+k, fill = variable("k", SCALAR), variable("fill", FILL)
+p, q, s, t, axis, axes, keep = variables("p q s t axis axes keep")
+index, sizes, windows, pads, mode, value = variables("index sizes windows pads mode value")
+sliding, other, groups, kernel, counts, lengths, method = variables("sliding other groups kernel counts lengths method")
 f = any_of("f", (op for op in UNARY if op is not Identity))
 g = any_of("g", BINARY)
-affine = any_of("affine", (Add, Mul))
-total = any_of("total", (Add, Sub, Mul))  # they take any operands, so they may run on elements that are then dropped
-
-EXPLORE, MERGE = Stage.EXPLORE, Stage.MERGE
-# In float16, the order of scaling and summing is often what keeps a value from overflowing. These have the range.
-WIDE = frozenset({BFLOAT16, FLOAT32, FLOAT64})
-RING = WIDE | INTEGERS
-SIGNED = RING - {dtype for dtype in INTEGERS if dtype.kind == "u"}
-# A shift up to this size costs a value of order one no more than its last few digits.
-MODERATE = 256
-COARSE = 4  # the same for bfloat16, which has only 8 bits
-LONG_SUM = 2**14  # items
-
-
-def magnitude(constant: Term) -> float:
-    """The largest of a constant's elements; infinite if one is NaN, or if it is a weight not worth reading."""
-    if constant.bounds.finite:
-        return constant.bounds.magnitude
-    if constant.value.size > 16 * SMALL:
-        return np.inf
-    low, high, nan = constant.value.summary
-    return np.inf if nan else max(-low, high, 0)
-
-
-def is_moderate(c: Term) -> bool:
-    return c.dtype in INTEGERS or magnitude(c) <= (COARSE if c.dtype == BFLOAT16 else MODERATE)
-
-
-def is_finite(c: Term) -> bool:
-    return magnitude(c) < np.inf
-
-
-def holds_numbers(x: Term) -> bool:
-    """A maximum pool of ONNX Runtime passes over NaN and -inf, and a product with zero spreads them."""
-    return x.bounds.finite
-
-
-def is_scale(c: Term) -> bool:
-    """A weight that takes it in stays far from overflowing, and so do the terms of its products."""
-    return magnitude(c) <= MODERATE**4
-
-
-def is_bias(c: Term) -> bool:
-    """Not a constant that is added and taken away again in order to round."""
-    return magnitude(c) <= {BFLOAT16: COARSE**2 * 2, FLOAT16: MODERATE}.get(c.dtype, MODERATE**2)
-
-
-def is_well_scaled(c: Term) -> bool:
-    """Whether a scale can move past a product or a sum without making that overflow or vanish."""
-    return c.dtype in INTEGERS or (magnitude(c) <= MODERATE**2 and bool((abs(c.array) >= MODERATE**-2).all()))
-
-
-def is_discrete(root: Term) -> bool:
-    """Integers and truth values have no gradient."""
-    return root.dtype.kind in "biu"
-
-
-def has_finite_slope(op: Op, operands: Sequence[Term], attrs: tuple[Any, ...]) -> bool:
-    """Whether, as far as their ranges show, finite operands give a finite result and finite derivatives."""
-    if op is Sqrt:
-        return operands[0].bounds.low > 0
-    return op.finite is None or bool(op.apply(op.finite, [operand.facts for operand in operands], attrs))
-
-
-# A result may later be run in float16, where the order of scaling and multiplying keeps values from overflowing.
-# So a scale moves in front of a product only if it never grows a value, and behind it only if it never shrinks one.
-
-
-def never_grows(c: Term) -> bool:
-    return c.dtype in INTEGERS or magnitude(c) <= 1
-
-
-def never_shrinks(c: Term) -> bool:
-    return c.dtype in INTEGERS or (is_finite(c) and bool((abs(c.array) >= 1).all()))
-
-
-def takes_differences(w: Term) -> bool:
-    """Whether it is a small weight each of whose rows, columns or filters sums to zero, as [1, -1] does."""
-    if not isinstance(w.facts.value, Literal) or not w.rank or not w.array.any():
-        return False
-    lines = (-1, max(w.rank - 2, 0), tuple(range(1, w.rank)))
-    return any(not w.array.astype(FLOAT64).sum(axes).any() for axes in lines)
-
-
-def differenced(*factors: Term) -> list[Term]:
-    """The factors of a product, if one of them takes a common offset out of the others."""
-    return [*factors] if any(map(takes_differences, factors)) else []
-
-
-def is_short(x: Term, total: Term) -> bool:
-    """Whether `total` sums few items of `x`. A longer float32 total drifts, and differently once scaled."""
-    count = dims.exact_quotient(dims.product(x.shape), dims.product(total.shape))
-    return x.dtype != FLOAT32 or not isinstance(count, int) or count <= LONG_SUM
-
-
-def same_shapes(a: Term, b: Term) -> bool:
-    return a.shape == b.shape
-
-
-def are_distinct(a: Term, b: Term) -> bool:
-    """Factoring `v + v` would never end where half of that is `v` again."""
-    return a.attrs != b.attrs
-
-
-def are_variables(a: Term, b: Term) -> bool:
-    """With a constant in the place of one, regrouping could find new constants for ever."""
-    return not a.facts.value and not b.facts.value
-
-
-def is_smaller(operand: Term, root: Term) -> bool:
-    """Whether the operand is broadcast along some axis."""
-    return any(own == 1 != full for own, full in zip(aligned(operand.shape, root.rank), root.shape))
-
-
-def along(constant: Term, root: Term, axis: int) -> Term:
-    """A constant that is broadcast to `root` and varies along `axis` at most, as a vector or as a scalar."""
-    shape = aligned(constant.shape, root.rank)
-    if any(dim != 1 for i, dim in enumerate(shape) if i != axis % root.rank):
-        raise Mismatch("the constant varies along another axis")
-    return reshaped(constant, () if shape[axis] == 1 else (shape[axis],))
-
-
-def laid(vector: Term, trailing: int) -> Term:
-    """A result of `along`, with this many axes of size 1 behind it."""
-    return reshaped(vector, vector.shape + (1,) * trailing) if vector.rank else vector
-
-
-def one_row(sequence: Shape) -> Shape:
-    """The shape of the image that a batch of sequences is."""
-    return (*sequence[:2], 1, *sequence[2:])
+affine, plus = any_of("affine", (Add, Mul)), any_of("plus", (Add, Sub))
+conv, product = any_of("conv", (Conv, ConvTranspose)), any_of("product", (MatMul, Conv, ConvTranspose))
+softmax = any_of("softmax", (Softmax, LogSoftmax))

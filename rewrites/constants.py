@@ -3,25 +3,12 @@
 from eqsat.graph.constants import Literal, literal
 from eqsat.graph.types import NUMBERS
 from eqsat.ops import Const, Expand, Fill, Identity, Pow, Reshape, Slice, Term, Tile, Transpose, Where
-from eqsat.rules import (
-    FILL,
-    FINITE,
-    Head,
-    Kind,
-    any_of,
-    broadcast,
-    filled,
-    ones,
-    variable,
-    widened,
-    zeros,
-    zeros_like,
-)
+from eqsat.rules import FINITE, Head, Kind, any_of, broadcast, filled, full, ones, variable, widened, zeros, zeros_like
+from eqsat.rules.ranges import is_discrete
 
-from .common import a, b, g, is_discrete, k, s, x
+from .common import a, b, fill, g, k, s, x
 from .families import CONSTANTS
 
-fill = variable("fill", FILL)
 moved = any_of("moved", (Reshape, Transpose, Slice, Tile))
 computed = variable(
     "computed", Kind("a function of constants", None, lambda op, _, facts: op is not Const and facts.value is not None)
@@ -79,6 +66,6 @@ simplify("mul-one", [x * ones, x / ones, Pow(x, ones)], broadcast(x))
 simplify("add-scalar-zero", [x + zeros, x - zeros], x, when=lambda zeros: not zeros.rank, any_rank=True)
 simplify("mul-scalar-one", [x * ones, x / ones], x, when=lambda ones: not ones.rank, any_rank=True)
 simplify("sub-self", x - x, zeros_like(x), tags=FINITE)
-simplify("mul-zero", x * zeros, lambda root: filled(root, 0), "zeros", tags=FINITE)
+simplify("mul-zero", x * zeros, full(0), tags=FINITE)
 simplify("where-true", Where(ones, a, b), broadcast(a))
 simplify("where-false", Where(zeros, a, b), broadcast(b))

@@ -12,20 +12,13 @@ from eqsat.graph.types import replaced
 from eqsat.ops import Diagonal, Expand, Inverse, ScatterAdd, Solve, Term, Transpose
 from eqsat.ops.statistics import ReduceL2, ReduceSumSquare
 from eqsat.rules import FINITE, ROUNDING, Head, any_of, variables
-from eqsat.rules.contraction import (
-    OPENERS,
-    Contraction,
-    Reach,
-    contraction_of,
-    core,
-    elements,
-    key_of,
-)
+from eqsat.rules.contraction import OPENERS, Contraction, Reach, contraction_of, core, elements, key_of
 from eqsat.rules.moves import reshaped, transposed
 from eqsat.rules.paths import Path, best_path, term_of
+from eqsat.rules.ranges import differenced
 from eqsat.rules.structures import Definition, structured
 
-from .common import a, axis, b, differenced, p, x, y
+from .common import a, axis, b, p, x, y
 from .families import PRODUCTS
 
 WORTHWHILE = (

@@ -1,81 +1,31 @@
-"""Convolutions and pools: what goes into their weights and pads, and parallel ones as one."""
+"""Convolutions: what goes into their weights and pads, and parallel ones as one."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from eqsat.graph import Mismatch, Shape, dims
 from eqsat.graph.constants import SMALL, Literal, literal
-from eqsat.graph.types import FLOAT32, FLOATS, replaced
-from eqsat.ops import (
-    Add,
-    AveragePool,
-    BatchNorm,
-    BiasedConv,
-    BiasedConvTranspose,
-    Concat,
-    Conv,
-    ConvTranspose,
-    Interpolation,
-    MaxPool,
-    Pad,
-    Pick,
-    ReduceSum,
-    Reshape,
-    Resize,
-    Slice,
-    Sliding,
-    Split,
-    Term,
-    Transpose,
-    const,
-)
+from eqsat.graph.layouts import Perm, blocks, permuted
+from eqsat.graph.types import FLOATS, replaced
+from eqsat.ops import Add, BiasedConv, Conv, ConvTranspose, Interpolation, Pick, ReduceSum, Resize, Sliding, Term, const
+from eqsat.ops.blocks import SpaceToDepth, phases_of
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END, WHOLE, Window, window
+from eqsat.ops.layout import END, WHOLE, Concat, Gather, Pad, Reshape, Slice, Split, Transpose, Window, window
 from eqsat.ops.products import subsampling
-from eqsat.rules import CONSTANT, ROUNDING, Head, any_of, each, same_type, variables, widened, zeros
-from eqsat.rules.moves import distributed, reshaped
+from eqsat.rules import ROUNDING, Head, Stage, each, variable
+from eqsat.rules.guards import along, are_distinct, laid, same_shapes
+from eqsat.rules.moves import distributed, reshaped, transposed
 from eqsat.rules.patterns import Call, calls
+from eqsat.rules.ranges import WIDE, differenced, holds_numbers, is_moderate, is_scale
+from eqsat.rules.windows import is_pointwise, never_empty, steps_of, unit_steps, with_pads
 
-from .common import (
-    EXPLORE,
-    MERGE,
-    WIDE,
-    along,
-    are_distinct,
-    b,
-    c,
-    d,
-    differenced,
-    epsilon,
-    holds_numbers,
-    is_finite,
-    is_moderate,
-    is_scale,
-    laid,
-    one_row,
-    p,
-    pads,
-    s,
-    v,
-    value,
-    w,
-    windows,
-    x,
-    y,
-)
+from .common import a, b, c, conv, d, groups, lengths, method, other, p, pads, s, sliding, v, value, w, windows, x, y
 from .families import CONVOLUTIONS
-
-conv = any_of("conv", (Conv, ConvTranspose))
-pool = any_of("pool", (MaxPool, AveragePool))
-biased = any_of("biased", (BiasedConv, BiasedConvTranspose))
-sliding, other, groups, kernel, counts = variables("sliding other groups kernel counts")
-lengths, method = variables("lengths method")
-mean, variance = variables("mean variance", CONSTANT)
-CHANNEL_BLOCK = 8
 
 
 def fits(root: Term, conv: Head, x: Term, w: Term) -> bool:
@@ -108,18 +58,6 @@ def is_not_widened(x: Term, c: Term) -> bool:
     return (x * c).shape == x.shape and is_scale(c)
 
 
-def with_bias(root: Term, conv: Head, x: Term, y: Term, c: Term) -> Term:
-    bias = widened(along(c, root, 1), root.shape[1:2])
-    return (BiasedConv if conv.op is Conv else BiasedConvTranspose)(x, y, bias, *conv.attrs)
-
-
-def with_pads(sliding: Sliding, pads: Any, value: Literal) -> Sliding:
-    amounts = concrete(tuple(amount for pair in pads for amount in pair))
-    if value.array() != 0 or any(amounts[:4]) or min(amounts) < 0:
-        raise Mismatch("not zeros added to the spatial axes")
-    return sliding._replace(pads=tuple((a + c, b + d) for (a, b), (c, d) in zip(sliding.pads, pads[2:])))
-
-
 def enlarged(v: Term, other: Sliding, w: Term, sliding: Sliding, axes: int = 0) -> Term:
     """The kernel that gives under `sliding` what `v` gives under `other`, as large as `w` from axis `axes` on."""
     margins = [(a - c, b - d) for (a, b), (c, d) in zip(sliding.pads, other.pads)]
@@ -131,17 +69,17 @@ def enlarged(v: Term, other: Sliding, w: Term, sliding: Sliding, axes: int = 0) 
     return padded
 
 
-def unit_steps(count: int) -> Sliding:
-    return Sliding((1,) * count, (1,) * count, ((0, 0),) * count)
+def plus_input(x: Term, w: Term, sliding: Sliding, groups: int) -> Term | None:
+    return plus_scaled(x, w, sliding, groups, const(1, x.dtype))
 
 
-def plus_input(x: Term, w: Term, sliding: Sliding, groups: int, c: Term | None = None) -> Term | None:
-    """The input, scaled by `c` if that is given, is a pointwise convolution with a diagonal weight."""
+def plus_scaled(x: Term, w: Term, sliding: Sliding, groups: int, c: Term) -> Term | None:
+    """A scale is a pointwise convolution with a diagonal weight."""
     rows, columns = concrete(w.shape[:2])
-    if rows != columns * groups or rows * columns > 1024 * SMALL:
+    if rows != columns * groups or rows * columns > 1024 * SMALL or not is_not_widened(x, c):
         return None
     same = const(np.tile(np.eye(columns), (groups, 1)).reshape(rows, columns, *(1,) * (w.rank - 2)), w.dtype)
-    diagonal = same if c is None else scaled(same, along(c, x, 1), groups, 0)
+    diagonal = scaled(same, along(c, x, 1), groups, 0)
     return Conv(x, w + enlarged(diagonal, unit_steps(w.rank - 2), w, sliding), sliding, groups)
 
 
@@ -172,24 +110,9 @@ def stride_as_slice(x: Term, y: Term, sliding: Sliding, groups: int) -> Term | N
     return None if strides == sliding.strides else Conv(Slice(x, skips), y, sliding._replace(strides=strides), groups)
 
 
-def steps_of(windows: Sequence[Window], shape: Shape) -> tuple[int, ...]:
-    """Of a slice that takes every n-th place along the spatial axes, from the first on."""
-    steps = tuple(step for _, _, step in windows)
-    is_plain = all(step > 0 and own == window(0, END, step, n) for own, step, n in zip(windows, steps, shape))
-    if not is_plain or len(shape) < 3 or steps[:2] != (1, 1) or set(steps) == {1}:
-        raise Mismatch("the slice is no stride")
-    return steps[2:]
-
-
 def slice_as_stride(x: Term, y: Term, sliding: Sliding, groups: int, windows: Sequence[Window]) -> Term:
     steps = steps_of(windows, Conv(x, y, sliding, groups).shape)
     return Conv(x, y, sliding._replace(strides=tuple(a * b for a, b in zip(sliding.strides, steps))), groups)
-
-
-def slice_as_pool(x: Term, windows: Sequence[Window]) -> Term:
-    """Between convolutions, ONNX Runtime keeps channels in blocks. It can pool them so, and not slice them."""
-    sliding = unit_steps(x.rank - 2)._replace(strides=steps_of(windows, x.shape))
-    return AveragePool(x, (1,) * (x.rank - 2), sliding, False)
 
 
 def as_product(root: Term, h: Call) -> Term | None:
@@ -229,10 +152,6 @@ def upsampled_kernel(x: Term, lengths: Any, method: Interpolation, w: Term, slid
     return ConvTranspose(x, flipped, sliding._replace(strides=factors[2:], pads=pads), 1, (0,) * len(kernel))
 
 
-def is_pointwise(kernel: Shape, sliding: Sliding) -> bool:
-    return {*kernel, *sliding.strides} == {1} and not sliding.padded
-
-
 def then_pointwise(x: Term, w: Term, sliding: Sliding, v: Term, other: Sliding) -> Term | None:
     if not is_pointwise(v.shape[2:], other):
         return None
@@ -258,74 +177,56 @@ def side_by_side(
             yield from ((part, Pick(split, i)) for i, (part, _) in enumerate(members))
 
 
-def as_batch_norm(x: Term, c: Term, d: Term) -> Term | None:
-    if x.rank < 3 or not isinstance(channels := x.shape[1], int) or not along(c, x, 1).rank:
+def padded_conv(h: Call, x: Term, pads: Any, value: Literal) -> Term | None:
+    """Runtimes abort on a convolution over an empty image of more than three axes."""
+    sliding, groups = h.head.attrs
+    return (
+        h.head.op(x, *h.operands[1:], with_pads(sliding, pads, value), groups)
+        if x.rank <= 5 or never_empty(x)
+        else None
+    )
+
+
+def as_larger_kernel(x: Term, size: int, w: Term, sliding: Sliding) -> Term | None:
+    """The channels that came from the places of a block are taps of the kernel."""
+    if set(sliding.dilations) != {1}:
         return None
-    scale, shift = (widened(along(constant, x, 1), (channels,)) for constant in (c, d))
-    return BatchNorm(x, scale, shift, np.zeros(channels), np.ones(channels), 0.0)
+    outputs, _, height, width = w.shape
+    taps = Transpose(Reshape(w, (outputs, size, size, x.shape[1], height, width)), (0, 3, 4, 1, 5, 2))
+    strides, pads = (tuple(n * size for n in sliding.strides), tuple((a * size, b * size) for a, b in sliding.pads))
+    return Conv(x, Reshape(taps, (outputs, x.shape[1], height * size, width * size)), Sliding(strides, (1, 1), pads), 1)
 
 
-def has_blocks_of_channels(root: Term, conv: Head, x: Term) -> bool:
-    """For these, ONNX Runtime has a faster kernel on images than on sequences."""
-    inputs, outputs = concrete((x.shape[1], root.shape[1]))
-    is_depthwise = conv.attrs[1] == inputs == outputs
-    return not inputs % CHANNEL_BLOCK and not outputs % CHANNEL_BLOCK and (conv.attrs[1] == 1 or is_depthwise)
+def slices_into_kernel(x: Term, windows: Sequence[Sequence[Window]], w: Term, sliding: Sliding) -> Term | None:
+    size, order = phases_of(x.shape, windows)
+    by_place = Gather(Reshape(w, (w.shape[0], len(order), x.shape[1], *w.shape[2:])), const(np.argsort(order)), 1)
+    return as_larger_kernel(x, size, Reshape(by_place, w.shape), sliding)
 
 
-def as_image(root: Term, conv: Head, x: Term, w: Term) -> Term:
-    sliding, groups, *extra = conv.attrs
-    image, kernel = (Reshape(term, one_row(term.shape)) for term in (x, w))
-    in_a_row = Sliding((1, *sliding.strides), (1, *sliding.dilations), ((0, 0), *sliding.pads))
-    return Reshape(conv.op(image, kernel, in_a_row, groups, *((0, *more) for more in extra)), root.shape)
+def as_dilation(root: Term, x: Term, p: Perm, s: Shape, w: Term, sliding: Sliding, groups: int) -> Term | None:
+    """Pixels that were moved into the batch lie between the others again, and the kernel steps over them."""
+    sources = {after: permuted(p, before) for before, after in blocks(permuted(x.shape, p), s)}
+    batch, channels, *spatial = (sources.get((axis,), ()) for axis in range(len(s)))
+    phases = [tuple(axis for axis in batch if axis - 1 in own[-1:]) for own in spatial]
+    if not any(phases) or set(sliding.strides) != {1} or any(len(after) > 1 for after in sources):
+        return None
+    rest = tuple(axis for axis in batch if (axis,) not in phases)
+    runs = [rest, channels, *(own + phase for own, phase in zip(spatial, phases))]
+    order = (*(axis for axis in p if x.shape[axis] == 1), *(axis for run in runs for axis in run))
+    image = Reshape(transposed(x, order), tuple(dims.product(permuted(x.shape, run)) for run in runs))
+    steps = concrete(tuple(dims.product(permuted(x.shape, phase)) for phase in phases))
+    pads = tuple((a * n, b * n) for (a, b), n in zip(sliding.pads, steps))
+    wide = Conv(image, w, Sliding(sliding.strides, tuple(map(mul, sliding.dilations, steps)), pads), groups)
+    # The axes of `x` that formed the batch keep their numbers. The result's others count down from -1.
+    sizes = dict(enumerate(x.shape)) | {-axis: dim for axis, dim in enumerate(root.shape) if axis}
+    found = [*rest, -1, *(axis for i, phase in enumerate(phases, 2) for axis in (-i, *phase))]
+    back = tuple(map(found.index, (*batch, *range(-1, -root.rank, -1))))
+    return Reshape(Transpose(Reshape(wide, tuple(sizes[axis] for axis in found)), back), root.shape)
 
 
-def can_pad_itself(x: Term) -> bool:
-    """ONNX Runtime aborts on a convolution over an empty image of more than three axes."""
-    return x.rank <= 5 or never_empty(x)
+size = variable("size")
+simplify, explore, merge, real = CONVOLUTIONS.simplify, CONVOLUTIONS.explore, CONVOLUTIONS.merge, CONVOLUTIONS.real
 
-
-def never_empty(x: Term) -> bool:
-    """Runtimes refuse to pool an empty image, whatever its pads."""
-    return dims.all_positive(x.shape[2:])
-
-
-simplify, explore, merge, both, real = (
-    CONVOLUTIONS.simplify,
-    CONVOLUTIONS.explore,
-    CONVOLUTIONS.merge,
-    CONVOLUTIONS.both,
-    CONVOLUTIONS.real,
-)
-
-explore(
-    "expand-batch-norm",
-    BatchNorm(x, c, d, mean, variance, epsilon),
-    lambda x, c, d, mean, variance, epsilon: BatchNorm.expanded([x, c, d, mean, variance], (epsilon,)),
-    "x * a scale + a shift",
-    tags=ROUNDING,
-)
-real("fuse-batch-norm", x * c + d, as_batch_norm, "BatchNorm(x, c, d, 0, 1)", when=[same_type(x), is_finite])
-both(
-    "expand-bias",
-    biased(x, y, b),
-    lambda biased, x, y, b: biased.op.expanded([x, y, b], biased.attrs),
-    "conv(x, y) + b",
-    tags=ROUNDING,
-)
-simplify(
-    "drop-zero-bias",
-    biased(x, y, zeros),
-    lambda biased, x, y: (Conv if biased.op is BiasedConv else ConvTranspose)(x, y, *biased.attrs),
-    "conv(x, y)",
-)
-both(
-    "fuse-bias",
-    conv(x, y) + c,
-    with_bias,
-    "biased(x, y, c)",
-    when=lambda root, conv, x, y: fits(root, conv, x, y),
-    tags=ROUNDING,
-)
 explore("scale-after-conv", conv(x, w) * c, scale_after, "conv(x, w * c)", when=[fits, is_scale], tags=ROUNDING)
 explore("scale-before-conv", conv(x * c, w), scale_before, "conv(x, w * c)", when=is_not_widened, tags=ROUNDING)
 real(
@@ -336,63 +237,13 @@ real(
     when=[lambda sliding: not sliding.padded, is_not_widened, is_moderate],
     rounded=[x],
 )
-simplify(
-    "pad-into-conv",
-    Conv(Pad(x, pads, "constant", value), y, sliding, groups),
-    lambda x, pads, value, y, sliding, groups: Conv(x, y, with_pads(sliding, pads, value), groups),
-    "Conv(x, y) with more pads",
-    when=can_pad_itself,
-)
-simplify(
-    "pad-into-biased-conv",
-    BiasedConv(Pad(x, pads, "constant", value), y, b, sliding, groups),
-    lambda x, pads, value, y, b, sliding, groups: BiasedConv(x, y, b, with_pads(sliding, pads, value), groups),
-    "BiasedConv(x, y, b) with more pads",
-    when=can_pad_itself,
-)
-simplify(
-    "pool-of-one",
-    pool(x),
-    x,
-    when=[lambda pool: is_pointwise(*pool.attrs[:2]), lambda pool, x: pool.op is AveragePool or holds_numbers(x)],
-)
-simplify(
-    "pad-into-average-pool",
-    AveragePool(Pad(x, pads, "constant", value), kernel, sliding, counts),
-    lambda x, pads, value, kernel, sliding: AveragePool(x, kernel, with_pads(sliding, pads, value), True),
-    "AveragePool(x) with more pads, which count",
-    when=[never_empty, lambda sliding, counts: counts or not sliding.padded],
-)
-simplify(
-    "pad-into-max-pool",
-    MaxPool(Pad(x, pads, "constant", value), kernel, sliding),
-    lambda x, pads, value, kernel, sliding: MaxPool(x, kernel, with_pads(sliding, pads, value)),
-    "MaxPool(x) with more pads, where x is never negative",
-    when=[
-        never_empty,
-        lambda x: x.bounds.low >= 0 and not x.bounds.nan,
-        lambda sliding, pads, value, kernel: (
-            set(sliding.dilations) == {1}
-            and all(max(p) < n for p, n in zip(with_pads(sliding, pads, value).pads, kernel))
-        ),
-    ],
-    keeps_gradients=lambda x: x.bounds.low > 0,  # a pad that ties with an item can take its gradient
-)
+padded = calls("h", {2: (Conv,), 3: (BiasedConv,)}, Pad(x, pads, "constant", value))
+simplify("pad-into-conv", [h for h in padded if h.args[0].op is Pad], padded_conv, "h(x, ...) with more pads")
 real("subtract-convs", conv(x, w) - conv(x, v), conv(x, w - v), when=lambda w, v: w.shape == v.shape, bounded=[x])
-real(
-    "factor-conv",
-    conv(x, w) + conv(y, w),
-    conv(x + y, w),
-    when=lambda x, y: x.shape == y.shape and are_distinct(x, y),
-    bounded=[x, y],
-)
+real("factor-conv", conv(a, w) + conv(b, w), conv(a + b, w), when=[same_shapes, are_distinct], bounded=[a, b])
 real("bias-past-skip", (conv(x, w) + c) + x, (conv(x, w) + x) + c, when=is_moderate)
-real(
-    "bias-past-conv",
-    (conv(x, w) + c) + Conv(x, v, other, groups),
-    (conv(x, w) + Conv(x, v, other, groups)) + c,
-    when=is_moderate,
-)
+beside = Conv(x, v, other, groups)
+real("bias-past-conv", (conv(x, w) + c) + beside, (conv(x, w) + beside) + c, when=is_moderate)
 real(
     "compose-convs",
     Conv(Conv(x, w, sliding, 1), v, other, 1),
@@ -416,15 +267,6 @@ explore(
     "Conv(x, Concat(each(w)))",
 )
 merge(
-    "conv-as-image",
-    conv(x, w),
-    as_image,
-    "Reshape(conv(x as an image of one row, w likewise))",
-    when=[lambda w: w.rank == 3 and w.shape[2] != 1, has_blocks_of_channels],
-    tags=ROUNDING,
-    dtypes=[FLOAT32],
-)
-merge(
     "merge-convs", Conv(x, w, sliding, groups), side_by_side, "parts of Conv(x, Concat(all the w))", shared=[x, sliding]
 )
 real(
@@ -439,25 +281,18 @@ real("add-skip-to-conv", Conv(x, w, sliding, groups) + x, plus_input, "Conv(x, w
 real(
     "add-scaled-skip-to-conv",
     Conv(x, w, sliding, groups) + x * c,
-    lambda x, w, sliding, groups, c: plus_input(x, w, sliding, groups, c),
+    plus_scaled,
     "Conv(x, w + a diagonal of c)",
-    when=is_not_widened,
     bounded=[x],
 )
-real(
-    "bias-past-scaled-skip",
-    conv(x, w) + (x * c + d),
-    (conv(x, w) + x * c) + d,
-    when=lambda d: is_moderate(d),
-    bounded=[x],
-)
+real("bias-past-scaled-skip", conv(x, w) + (x * d + c), (conv(x, w) + x * d) + c, when=is_moderate, bounded=[x])
 real(
     "biases-of-branches",
     (conv(x, w) + c) + (y + d),
     (conv(x, w) + y) + (c + d),
     when=[is_moderate, lambda y, d: is_moderate(d) and not y.facts.value],
     bounded=[y],
-    stage=EXPLORE | MERGE,
+    stage=Stage.EXPLORE | Stage.MERGE,
 )
 real(
     "conv-over-concat",
@@ -481,14 +316,6 @@ explore(
 )
 explore(
     "slice-into-stride", Slice(Conv(x, y, sliding, groups), windows), slice_as_stride, "Conv(x, y) with longer strides"
-)
-merge(
-    "slice-is-pool",
-    Slice(x, windows),
-    slice_as_pool,
-    "AveragePool(x) over single places",
-    when=lambda x, windows: x.rank == 4 and never_empty(x) and min(step for _, _, step in windows[2:]) > 1,
-    dtypes=[FLOAT32],
 )
 explore(
     "convs-as-groups",
@@ -522,3 +349,8 @@ real(
     as_product,
     "Reshape(Transpose(Transpose(the image) @ the weight transposed))",
 )
+real("blocks-into-kernel", Conv(SpaceToDepth(x, size), w, sliding, 1), as_larger_kernel, "Conv(x, a larger kernel)")
+pixels = Concat(each(Slice(x, windows), same=[x]), 1)
+real("slices-into-kernel", Conv(pixels, w, sliding, 1), slices_into_kernel, "Conv(x, a larger kernel)")
+batched = Reshape(Transpose(x, p), s)
+real("batch-is-dilation", Conv(batched, w, sliding, groups), as_dilation, "a dilated Conv of the whole image, laid out")

@@ -9,12 +9,11 @@ from eqsat.graph.constants import SMALL
 from eqsat.graph.types import INT32, INT64, replaced
 from eqsat.ops import Cast, Concat, Gather, Range, Reshape, Slice, Term, const
 from eqsat.ops.layout import END, WHOLE
-from eqsat.rules import each, widened
+from eqsat.rules import each, shaped, widened
 from eqsat.rules.moves import between, reshaped, sliced
 
-from .common import a, axis, b, c, d, q, s, same_shapes, t, total, windows, x, y
-from .constants import fill
-from .families import GATHERS
+from .common import axis, c, d, fill, q, s, t, windows, x, y
+from .families import GATHERS, LAYOUT
 from .indexing import Windows, indices_of
 
 
@@ -57,6 +56,13 @@ def side_by_side(x: Term, c: Sequence[Term], axis: int, t: int) -> Term | None:
     return Gather(x, Concat(c, 0), axis) if t == axis and all(indices.rank == 1 for indices in c) else None
 
 
+def reshape_indices(x: Term, y: Term, s: Shape) -> Term | None:
+    row = x.shape[1:]
+    shape = s[: len(s) - len(row)]
+    fits = s[len(shape) :] == row and 0 not in row and dims.product(shape) == dims.product(y.shape)
+    return Gather(x, reshaped(y, shape), 0) if fits else None
+
+
 simplify, explore = GATHERS.simplify, GATHERS.explore
 
 explore("gather-is-slice", Gather(x, c, axis), gather_as_slice, "a Slice, where c counts upwards")
@@ -70,30 +76,19 @@ simplify(
 explore(
     "gather-of-reshaped",
     Gather(x, Reshape(y, s), axis),
-    lambda root, x, y, axis: Reshape(Gather(x, y, axis), root.shape),
-    "Reshape(Gather(x, y, axis))",
+    shaped(Gather(x, y, axis)),
     when=lambda y, s: y.shape.count(1) <= max(s.count(1), 1),  # or the rank could grow without end
 )
 simplify("gather-of-fill", Gather(x, fill, axis), gather_of_fill, "one row of x, expanded")
 explore(
-    "merge-gathers",
-    Gather(Gather(x, c, axis), d, axis),
-    lambda x, c, d, axis: Gather(x, Gather(c, d, 0), axis),
-    "Gather(x, c[d], axis)",
-    when=lambda c: c.rank == 1,
+    "merge-gathers", Gather(Gather(x, c, axis), d, axis), Gather(x, Gather(c, d, 0), axis), when=lambda c: c.rank == 1
 )
 explore("gather-of-slice", Gather(Slice(x, windows), c, axis), gather_of_slice, "Gather(x, c shifted)")
 explore("slice-is-gather", Reshape(Slice(x, windows), s), slice_as_gather, "Gather(x, one index)")
 explore(
     "concat-of-gathers", Concat(each(Gather(x, c, axis), same=[x, axis]), t), side_by_side, "Gather(x, Concat(each(c)))"
 )
-explore(
-    "gather-after-binary",
-    total(Gather(a, y, axis), Gather(b, y, axis)),
-    Gather(total(a, b), y, axis),
-    when=same_shapes,
-    spills=[a, b],
-)
 simplify(
     "narrow-indices", Gather(x, Cast(y, t), axis), Gather(x, y, axis), when=lambda y, t: (y.dtype, t) == (INT32, INT64)
 )
+LAYOUT.both("reshape-indices", Reshape(Gather(x, y, 0), s), reshape_indices, "Gather(x, Reshape(y), 0)")

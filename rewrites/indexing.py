@@ -4,46 +4,22 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from eqsat.graph import Array, Dim, DType, Mismatch, Shape, dims
-from eqsat.graph.constants import SMALL
-from eqsat.graph.types import FLOATS, aligned, replaced
-from eqsat.ops import Add, Concat, Mul, Pad, Pick, Relu, Reshape, Slice, Split, Term, const
+from eqsat.graph import Dim, Mismatch, dims
+from eqsat.graph.types import replaced
+from eqsat.ops import Concat, Pad, Pick, Slice, Split, Term
 from eqsat.ops.facts import concrete
 from eqsat.ops.layout import END, WHOLE, Window, window, window_length
-from eqsat.rules import Head, each, variable
+from eqsat.rules import each, variable
 from eqsat.rules.moves import between, sliced
+from eqsat.rules.patterns import Call, calls
 
-from .common import (
-    SIGNED,
-    a,
-    affine,
-    along,
-    axis,
-    b,
-    c,
-    f,
-    has_finite_slope,
-    index,
-    laid,
-    mode,
-    pads,
-    s,
-    same_shapes,
-    sizes,
-    t,
-    total,
-    value,
-    windows,
-    x,
-    y,
-)
+from .common import axis, index, mode, pads, sizes, t, value, windows, x
 from .families import INDEXING
 
 Windows = tuple[Window, ...]
 Sizes = tuple[int, ...]
 outer = variable("outer")
+JOINS = {2: (Concat,), 3: (Concat,)}
 
 
 def indices_of(window: Window, length: Dim) -> range:
@@ -142,49 +118,9 @@ def split_once(x: Term, axis: int, sizes: Sizes, index: int, t: Sizes) -> Iterat
     return ((part, Pick(whole, i)) for i, part in enumerate(parts))
 
 
-def operand_after_concat(affine: Head, x: Sequence[Term], y: Term, axis: int) -> Term | None:
-    if any(affine(part, y).shape != part.shape for part in x) or aligned(y.shape, x[0].rank)[axis] != 1:
-        return None
-    return affine(Concat(x, axis), y)
-
-
-def joined(pieces: Sequence[Array], dtype: DType, sources: Sequence[Term]) -> Term:
-    """A long vector made of scalars is no weight of the model, so each layer may take in a copy of it."""
-    vector = const(np.concatenate(pieces), dtype)
-    holds = frozenset().union(*(source.facts.holds for source in sources))
-    return Term(vector.op, vector.attrs, (), vector.facts._replace(holds=holds))
-
-
-def before_split(
-    root: Sequence[Term],
-    affine: Head,
-    x: Term,
-    axis: int,
-    sizes: Sizes,
-    index: Sequence[int],
-    c: Sequence[Term],
-) -> Iterator[tuple[Term, Term]]:
-    """One constant for the whole, neutral where a part has none."""
-    split, chosen = Split(x, axis, sizes), dict[int, tuple[Term, Term]]()
-    for part, i, constant in zip(root, index, c):
-        others = replaced(aligned(constant.shape, x.rank), axis, 1)
-        if part.shape == Pick(split, i).shape and set(others) == {1} and sizes[i]:
-            chosen.setdefault(i, (part, along(constant, part, axis)))
-    if chosen and sum(sizes) <= 4 * SMALL:
-        neutral = affine.op is Mul
-        pieces = [np.broadcast_to(chosen[i][1].array if i in chosen else neutral, n) for i, n in enumerate(sizes)]
-        vector = joined(pieces, x.dtype, [constant for _, constant in chosen.values()])
-        whole = Split(affine(x, laid(vector, x.rank - 1 - axis)), axis, sizes)
-        yield from ((chosen[i][0] if i in chosen else Pick(split, i), Pick(whole, i)) for i in range(len(sizes)))
-
-
-def after_concat(root: Term, affine: Head, x: Sequence[Term], c: Sequence[Term | int], axis: int) -> Term | None:
-    lengths = concrete(tuple(part.shape[axis] for part in x if part.rank == root.rank))
-    if len(lengths) < len(x) or sum(lengths) > SMALL or Concat(x, axis).shape != root.shape:
-        return None
-    items = [along(item, root, axis).array if isinstance(item, Term) else np.array(item, root.dtype) for item in c]
-    vector = np.concatenate([*map(np.broadcast_to, items, lengths)])
-    return affine(Concat(x, axis), laid(const(vector), root.rank - 1 - axis))
+def flattened(h: Call, x: Sequence[Term], axis: int) -> Term | None:
+    before, after = h.operands[: h.position], h.operands[h.position + 1 :]
+    return Concat([*before, *x, *after], axis) if h.head.attrs == (axis,) else None
 
 
 def are_additions(pads: Any) -> bool:
@@ -209,13 +145,7 @@ def unpadded(x: Term, pads: Any, windows: Windows) -> Term | None:
     return sliced(x, tuple(inner))
 
 
-def doubled_reshape(x: Term, axis: int, s: Shape) -> Term | None:
-    last = x.shape[-1]
-    fits = axis == x.rank - 1 and s[-1:] == (last * 2,) and last != 0
-    return Concat([Reshape(x, (*s[:-1], last))] * 2, len(s) - 1) if fits else None
-
-
-simplify, explore, merge, both = INDEXING.simplify, INDEXING.explore, INDEXING.merge, INDEXING.both
+simplify, explore, merge = INDEXING.simplify, INDEXING.explore, INDEXING.merge
 
 simplify(
     "slice-whole",
@@ -238,20 +168,6 @@ explore(
     "parts of one Split",
     when=lambda sizes, t: 0 not in sizes + t,
 )
-merge(
-    "slice-after-binary",
-    total(Slice(a, windows), Slice(b, windows)),
-    Slice(total(a, b), windows),
-    when=same_shapes,
-    spills=[a, b],
-)
-explore(
-    "split-after-binary",
-    total(Pick(Split(a, axis, sizes), index), Pick(Split(b, axis, sizes), index)),
-    Pick(Split(total(a, b), axis, sizes), index),
-    when=same_shapes,
-    spills=[a, b],
-)
 merge("slices-as-split", Slice(x, windows), slices_as_split, "parts of one Split", shared=[x])
 simplify(
     "drop-empty-operands",
@@ -261,36 +177,7 @@ simplify(
     when=lambda x, axis: any(part.shape[axis] == 0 for part in x),
 )
 simplify("concat-of-one", Concat([x], axis), x)
-simplify(
-    "flatten-concat-left",
-    Concat([Concat(each(x), axis), y], axis),
-    lambda x, y, axis: Concat([*x, y], axis),
-    "Concat(*x, y, axis)",
-)
-simplify(
-    "flatten-concat-right",
-    Concat([y, Concat(each(x), axis)], axis),
-    lambda x, y, axis: Concat([y, *x], axis),
-    "Concat(y, *x, axis)",
-)
-simplify(
-    "flatten-concat-first",
-    Concat([Concat(each(x), axis), a, b], axis),
-    lambda x, a, b, axis: Concat([*x, a, b], axis),
-    "Concat(*x, a, b, axis)",
-)
-simplify(
-    "flatten-concat-middle",
-    Concat([a, Concat(each(x), axis), b], axis),
-    lambda x, a, b, axis: Concat([a, *x, b], axis),
-    "Concat(a, *x, b, axis)",
-)
-simplify(
-    "flatten-concat-last",
-    Concat([a, b, Concat(each(x), axis)], axis),
-    lambda x, a, b, axis: Concat([a, b, *x], axis),
-    "Concat(a, b, *x, axis)",
-)
+simplify("flatten-concat", calls("h", JOINS, Concat(each(x), axis)), flattened, "one Concat")
 simplify("concat-of-slices", Concat(each(Slice(x, windows), same=[x]), axis), concat_of_slices, "one Slice")
 simplify(
     "concat-of-split",
@@ -301,53 +188,6 @@ simplify(
 simplify(
     "split-of-concat", Pick(Split(Concat(each(x), t), axis, sizes), index), part_of_concat, "the operands that it takes"
 )
-explore(
-    "unary-after-concat",
-    Concat(each(f(x), same=[f]), axis),
-    lambda f, x, axis: f(Concat(x, axis)),
-    "f(Concat(each(x), axis))",
-)
-explore(
-    "constant-after-concat",
-    Concat(each(affine(x, c), same=[affine]), axis),
-    after_concat,
-    "affine(Concat(each(x), axis), a vector)",
-)
-explore(
-    "operand-after-concat",
-    Concat(each(affine(x, y), same=[affine, y]), axis),
-    operand_after_concat,
-    "affine(Concat(each(x), axis), y)",
-)
-explore(
-    "first-bias-after-concat",
-    Concat([a + c, b], axis),
-    lambda root, a, b, c, axis: after_concat(root, Head(Add, ()), [a, b], [c, 0], axis),
-    "Concat(a, b, axis) + [c, ..., 0, ...]",
-)
-explore(
-    "second-bias-after-concat",
-    Concat([a, b + c], axis),
-    lambda root, a, b, c, axis: after_concat(root, Head(Add, ()), [a, b], [0, c], axis),
-    "Concat(a, b, axis) + [0, ..., c, ...]",
-)
-explore(
-    "sign-after-concat",
-    Concat([-a, b], axis),
-    lambda root, a, b, axis: after_concat(root, Head(Mul, ()), [a, b], [-1, 1], axis),
-    "Concat(a, b, axis) * [-1, ..., 1, ...]",
-    dtypes=SIGNED,
-)
-explore("unary-of-doubled", f(Concat([x, x], axis)), Concat([f(x), f(x)], axis))
-explore("reshape-of-doubled", Reshape(Concat([x, x], axis), s), doubled_reshape, "Concat(Reshape(x), Reshape(x))")
-both(
-    "constants-before-split",
-    affine(Pick(Split(x, axis, sizes), index), c),
-    before_split,
-    "Split(affine(x, all the parts' constants)).index",
-    shared=[affine, x, axis, sizes],
-)
-both("relu-before-split", Relu(Pick(Split(x, axis, sizes), index)), Pick(Split(Relu(x), axis, sizes), index))
 simplify("pad-nothing", Pad(x, pads, mode, value), x, when=lambda pads: all(pair == (0, 0) for pair in pads))
 simplify(
     "merge-pads",
@@ -355,12 +195,4 @@ simplify(
     lambda x, pads, outer, value: Pad(x, summed(pads, outer), "constant", value),
     "one Pad",
     when=[are_additions, lambda pads, outer: are_additions(summed(pads, outer))],
-)
-explore(
-    "unary-before-split",
-    f(Pick(Split(x, axis, sizes), index)),
-    Pick(Split(f(x), axis, sizes), index),
-    when=lambda root, f: f.op is not Relu and root.dtype in FLOATS,
-    keeps_gradients=lambda f, x: has_finite_slope(f.op, [x], f.attrs),
-    spills=[x],
 )

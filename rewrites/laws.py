@@ -6,41 +6,35 @@ The rule that ends in "-other" takes every operator that is in none of the law's
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from eqsat import ops
-from eqsat.graph import Shape, dims
+from eqsat.graph import Mismatch, Shape, dims
 from eqsat.graph.constants import SMALL
-from eqsat.graph.layouts import same_axis
 from eqsat.graph.types import FLOATS
 from eqsat.ops import Concat, Expand, Gather, Op, Pick, Reshape, Resize, Slice, Split, Term, Tile, Transpose
 from eqsat.ops.declared import DECLARED
-from eqsat.ops.layout import WHOLE
+from eqsat.ops.layout import WHOLE, Window
 from eqsat.ops.op import OPS
-from eqsat.rules import ROUNDING, Head, any_of, each, moves, variables, widened
-from eqsat.rules.patterns import Call, calls
-
-from .common import (
+from eqsat.rules import ROUNDING, Head, any_of, each, moves, widened
+from eqsat.rules.family import Definer
+from eqsat.rules.guards import same_shapes
+from eqsat.rules.patterns import Call, calls, names_in
+from eqsat.rules.ranges import (
     WIDE,
-    axis,
     differenced,
-    f,
     has_finite_slope,
-    index,
     is_moderate,
     is_scale,
     is_short,
     never_grows,
     never_shrinks,
-    p,
-    s,
-    sizes,
-    t,
-    windows,
-    x,
-    y,
 )
-from .families import BROADCASTS, GATHERS, INDEXING, LAYOUT, PRODUCTS, Definer
+from eqsat.rules.rule import Function, instance
+
+from .common import a, affine, axis, b, c, f, g, index, lengths, method, p, s, sizes, t, windows, x, y
+from .families import BROADCASTS, GATHERS, INDEXING, LAYOUT, PRODUCTS
 
 GROUPS: dict[str, Collection[Op]] = {
     "unary": f.members,
@@ -52,11 +46,10 @@ GROUPS: dict[str, Collection[Op]] = {
     "rms-norm": [ops.RMSNorm],
     "product": [ops.MatMul],
     "conv": [ops.Conv, ops.ConvTranspose],
-    **{op.name.lower(): [op] for op in (Slice, ops.Pad, Tile, Gather, Transpose)},
+    **{op.name.lower(): [op] for op in (Slice, ops.Pad, Tile, Gather, Transpose, Reshape, Expand, Concat)},
 }
 NORMS, MOVERS = "softmax layer-norm rms-norm", "slice pad tile gather transpose"
 MOST_OPERANDS = 5
-lengths, method = variables("lengths method")
 average = any_of("average", (ops.ReduceMean, ops.ReduceSum, ops.AveragePool, Resize))
 
 
@@ -85,26 +78,28 @@ def named(groups: str) -> list[Op]:
 def law(
     define: Definer,
     name: str,
-    pattern: Callable[[Term], Term] | Term,
-    *result: Any,
+    result: Callable[..., Term | None] | Function,
+    says: str,
     groups: str,
+    around: Callable[[Term], Term] | None = None,
+    operand: Term | None = None,
     but: str | None = None,
     only: Callable[[Op], object] = bool,
     **more: Any,
 ) -> None:
     """Defines a rule for each group. With `but`, also one for the operators in neither those groups nor these.
 
-    `pattern` is a function of the pattern of the operator `h`, or else the pattern of one of its operands.
+    The pattern is the operator `h`, with `operand` in any position, and with what `around` puts on top of it.
     """
-    members: dict[str, dict[int, Collection[Op]]] = {
-        g: {named(g)[0].arity or 0: tuple(filter(only, named(g)))} for g in groups.split()
+    members: dict[str, dict[int | None, Collection[Op]]] = {
+        g: {named(g)[0].arity: tuple(filter(only, named(g)))} for g in groups.split()
     }
     if but is not None:
         excluded = frozenset([*named(groups), *named(but), ops.Identity, Split])
         members["other"] = {arity: Others(arity, excluded, only) for arity in range(1, 1 + MOST_OPERANDS)}
     for group, by_arity in members.items():
-        patterns = calls("h", by_arity, pattern) if isinstance(pattern, Term) else [*map(pattern, calls("h", by_arity))]
-        define(f"{name}-{group}", patterns, *result, **more)
+        patterns = [around(h) if around else h for h in calls("h", by_arity, operand)]
+        define(f"{name}-{group}", patterns, result, says, **more)
 
 
 # A layout moves either way.
@@ -117,139 +112,96 @@ def transposed_last(h: Call, x: Term, p: tuple[int, ...]) -> Term | None:
     return None if any(arg.op is Transpose and not arg.facts.value for arg in inner.args) else result
 
 
-transpose_before = (
-    lambda h: Transpose(h, p),
-    lambda h, p: moves.transposed_first(h.head, h.operands, p),
-    "h(the operands transposed)",
+def transposed_first(h: Call, p: tuple[int, ...]) -> Term:
+    return moves.transposed_first(h.head, h.operands, p)
+
+
+def reshaped_first(h: Call, s: Shape) -> Term:
+    return moves.reshaped_first(h.head, h.operands, s)
+
+
+def reshaped_product(h: Call, s: Shape) -> Term:
+    """A reshape that splits the columns splits that axis of the right factor, and its first part joins the batch."""
+    a, w = h.operands
+    if w.rank != 2 or not w.facts.value or len(s) < 3 or {0, 1} & {*s[-2:]} or s[-2] * s[-1] != w.shape[1]:
+        if s.count(1) > 1:
+            raise Mismatch("the rank could grow without end")
+        return reshaped_first(h, s)
+    *batch, rows, parts, width = s
+    right = Transpose(Reshape(w, (w.shape[0], parts, width)), (1, 0, 2))
+    product = moves.reshaped(a, (*batch, 1, rows, w.shape[0])) @ right
+    return moves.transposed(product, (*range(len(batch)), len(s) - 2, len(s) - 3, len(s) - 1))
+
+
+before = partial(law, LAYOUT.explore, "transpose-before", transposed_first, "h(the operands transposed)")
+after = partial(
+    law, LAYOUT.explore, "transpose-after", transposed_last, "Transpose(h(x, ...))", operand=Transpose(x, p)
 )
-transpose_after = (Transpose(x, p), transposed_last, "Transpose(h(x, ...))")
-reshape_before = (
-    lambda h: Reshape(h, s),
-    lambda h, s: moves.reshaped_first(h.head, h.operands, s),
-    "h(the operands reshaped)",
-)
-AT_ONCE = f"unary binary where {NORMS} slice pad tile"
-law(LAYOUT.explore, "transpose-before", *transpose_before, groups=AT_ONCE)
-law(LAYOUT.explore, "transpose-after", *transpose_after, groups=f"unary {NORMS} pad tile gather")
+AT_ONCE = f"unary binary where {NORMS} slice pad tile concat"
+before(AT_ONCE, lambda h: Transpose(h, p))
+after(f"unary {NORMS} pad tile gather")
 # Along another axis, a runtime sums in another order.
-law(
-    LAYOUT.explore,
-    "transpose-before",
-    *transpose_before,
-    groups="reduce",
-    but=f"{AT_ONCE} {MOVERS} product conv",
-    tags=ROUNDING,
+before("reduce", lambda h: Transpose(h, p), but=f"{AT_ONCE} {MOVERS} product conv", tags=ROUNDING)
+after("reduce", but=f"{AT_ONCE} {MOVERS} product conv", tags=ROUNDING)
+LAYOUT.explore(
+    "transpose-after-constant",
+    g(Transpose(x, p), c),
+    lambda g, x, p, c: moves.transposed_last(g, [Transpose(x, p), c], 0),
+    "Transpose(g(x, c laid out anew), p)",
 )
+
+reshaping = ("reshape-before", reshaped_first, "h(the operands reshaped)")
+law(LAYOUT.both, *reshaping, f"unary binary {NORMS}", lambda h: Reshape(h, s))
 law(
-    LAYOUT.explore,
-    "transpose-after",
-    *transpose_after,
-    groups="reduce",
-    but=f"{AT_ONCE} {MOVERS} product conv",
-    tags=ROUNDING,
+    LAYOUT.explore, *reshaping, "where tile", lambda h: Reshape(h, s), but=f"unary binary {NORMS} {MOVERS} product conv"
 )
-law(LAYOUT.both, "reshape-before", *reshape_before, groups=f"unary binary {NORMS}")
-law(
-    LAYOUT.explore,
-    "reshape-before",
-    *reshape_before,
-    groups="where tile",
-    but=f"unary binary {NORMS} {MOVERS} product conv",
+law(LAYOUT.explore, *reshaping, "slice pad", lambda h: Reshape(h, s), Reshape(x, t))  # only where it meets another
+law(LAYOUT.explore, reshaping[0], reshaped_product, reshaping[2], "product", lambda h: Reshape(h, s), on_demand=True)
+LAYOUT.both(
+    "reshape-after-constant",
+    affine(Reshape(x, s), c),
+    lambda affine, x, s, c: Reshape(moves.reshaped_first(affine, [Reshape(x, s), c], x.shape), s),
+    "Reshape(affine(x, c laid out anew), s)",
+    when=lambda root, s: root.shape == s,
 )
-law(LAYOUT.explore, "reshape-before", *reshape_before, groups="product", when=lambda s: s.count(1) < 2, on_demand=True)
+
+
+# What was done to both operands alike is done once, to the result.
+
+
+def shared(define: Definer, name: str, op: Op, move: Callable[[Term], Term], **more: Any) -> None:
+    define(f"{name}-after-binary", op(move(a), move(b)), move(op(a, b)), **more)
+
+
+total = any_of(
+    "total", (ops.Add, ops.Sub, ops.Mul)
+)  # they take any operands, so they may run on items that are dropped
+selected = partial(shared, op=total, when=same_shapes, spills=[a, b])
+shared(LAYOUT.explore, "transpose", g, lambda x: Transpose(x, p))
+shared(LAYOUT.both, "reshape", g, lambda x: Reshape(x, s), when=same_shapes)
+selected(INDEXING.merge, "slice", move=lambda x: Slice(x, windows))
+selected(INDEXING.explore, "split", move=lambda x: Pick(Split(x, axis, sizes), index))
+selected(GATHERS.explore, "gather", move=lambda x: Gather(x, y, axis))
 
 
 # A selection moves upstream.
 
 
-def cuts_of(windows: tuple[Any, ...]) -> dict[int, moves.Cut]:
-    return {axis: window for axis, window in enumerate(windows) if window != WHOLE}
+def sliced_first(h: Call, windows: tuple[Window, ...]) -> Term:
+    return moves.selected_first(h.head, h.operands, {axis: own for axis, own in enumerate(windows) if own != WHOLE})
 
 
-def is_vector(y: Term) -> bool:
-    return y.rank == 1
+def gathered_first(h: Call, y: Term, axis: int) -> Term | None:
+    return moves.selected_first(h.head, h.operands, {axis: y}) if y.rank == 1 else None
 
 
-def through_reshape(x: Term, s: Shape, cuts: dict[int, moves.Cut]) -> Term:
-    """Possible along axes that the reshape leaves alone."""
-    inner = moves.select(x, {same_axis(s, x.shape, axis): cut for axis, cut in cuts.items()})
-    return Reshape(inner, moves.select(Reshape(x, s), cuts).shape)
-
-
-def through_expand(x: Term, s: Shape, cuts: dict[int, moves.Cut]) -> Term:
-    """To a selection, an Expand is a sum with a tensor of that shape."""
-    whole = Expand(x, s)
-    total = moves.selected_first(Head(ops.Add, ()), [x, whole], cuts)
-    return widened(total.args[0], total.shape)
-
-
-slice_before = (
-    lambda h: Slice(h, windows),
-    lambda h, windows: moves.selected_first(h.head, h.operands, cuts_of(windows)),
-    "h(the operands sliced)",
-)
-gather_before = (
-    lambda h: Gather(h, y, axis),
-    lambda h, y, axis: moves.selected_first(h.head, h.operands, {axis: y}),
-    "h(the operands gathered)",
-)
-COSTLY = f"where {NORMS} reduce product conv transpose"
-# Through an elementwise operator, two slices may each meet a part of a Concat, so these two go on regardless of demand.
-law(INDEXING.explore, "slice-before", *slice_before, groups="unary binary")
-law(INDEXING.explore, "slice-before", *slice_before, groups=COSTLY, but="unary binary slice", on_demand=True)
-law(
-    GATHERS.explore,
-    "gather-before",
-    *gather_before,
-    groups=f"unary binary {COSTLY}",
-    but="",
-    when=is_vector,
-    on_demand=True,
-)
-INDEXING.explore(
-    "slice-before-expand",
-    Slice(Expand(x, s), windows),
-    lambda x, s, windows: through_expand(x, s, cuts_of(windows)),
-    "Expand(x[windows])",
-)
-INDEXING.explore(
-    "slice-before-reshape",
-    Slice(Reshape(x, s), windows),
-    lambda x, s, windows: through_reshape(x, s, cuts_of(windows)),
-    "Reshape(x sliced)",
-    on_demand=True,
-)
-INDEXING.explore(
-    "slice-before-concat",
-    Slice(Concat(each(x), t), windows),
-    lambda x, t, windows: moves.selected_first(Head(Concat, (t,)), x, cuts_of(windows)),
-    "Concat(the operands sliced)",
-    on_demand=True,
-)
-GATHERS.explore(
-    "gather-before-expand",
-    Gather(Expand(x, s), y, axis),
-    lambda x, s, y, axis: through_expand(x, s, {axis: y}),
-    "Expand(x gathered)",
-    when=is_vector,
-    on_demand=True,
-)
-GATHERS.explore(
-    "gather-before-reshape",
-    Gather(Reshape(x, s), y, axis),
-    lambda x, s, y, axis: through_reshape(x, s, {axis: y}),
-    "Reshape(Gather(x, y))",
-    when=is_vector,
-    on_demand=True,
-)
-GATHERS.explore(
-    "gather-before-concat",
-    Gather(Concat(each(x), t), y, axis),
-    lambda x, t, y, axis: moves.selected_first(Head(Concat, (t,)), x, {axis: y}),
-    "Concat(the operands gathered)",
-    when=is_vector,
-    on_demand=True,
-)
+slicing = partial(law, INDEXING.explore, "slice-before", sliced_first, "h(the operands sliced)")
+gathering = partial(law, GATHERS.explore, "gather-before", gathered_first, "h(the operands gathered)")
+COSTLY = f"where {NORMS} reduce product conv transpose reshape concat"
+# Through an elementwise operator, two slices may each meet a part of a Concat, so these go on regardless of demand.
+slicing("unary binary expand", lambda h: Slice(h, windows))
+slicing(COSTLY, lambda h: Slice(h, windows), but="unary binary slice", on_demand=True)
+gathering(f"unary binary expand {COSTLY}", lambda h: Gather(h, y, axis), but="", on_demand=True)
 # These two bring the other selections into the form that the law moves.
 GATHERS.explore(
     "gather-keeps-rank",
@@ -290,38 +242,38 @@ def is_smooth(h: Call) -> bool:
     return has_finite_slope(h.head.op, h.operands, h.head.attrs)
 
 
-law(
-    BROADCASTS.explore,
-    "expand-after",
-    Expand(x, s),
-    lambda h, x, s: moves.expanded_last(*h.having(Expand(x, s))),
-    "Expand(h(x, ...))",
-    groups=f"{NORMS} reduce conv",
-    but=f"unary binary where product {MOVERS}",
-    when=cannot_fail,
+def cannot_newly_fail(root: Term, h: Call, x: Term) -> bool:
+    """An integer division by zero is an error, unless the result is empty."""
+    divisor = h.having(x)[1][-1]
+    may_fail = h.head.op in (ops.Div, ops.Mod, ops.FMod) and root.dtype not in FLOATS and divisor.bounds.has(0)
+    return not may_fail or dims.all_positive(root.shape)
+
+
+def broadcast_last(root: Term, h: Call, x: Term) -> Term:
+    return widened(h.head(*h.having(x)[1]), root.shape)
+
+
+def expanded_last(h: Call, x: Term, s: Shape) -> Term:
+    return moves.expanded_last(*h.having(Expand(x, s)))
+
+
+def repetition(define: Definer, move: Term, groups: str = "product conv", **more: Any) -> None:
+    def result(h: Call, *values: Any) -> Term:
+        return moves.repeated_last(*h.having(instance(move, dict(zip(names_in(move), values)))))
+
+    moved = Function(result, ("h", *names_in(move)), "")
+    name, says = f"{move.op.name.lower()}-after", f"{move.op}(h(x, ...))"
+    law(define, name, moved, says, groups, operand=move, but=MOVERS, **more)
+
+
+expanding = partial(law, name="expand-after", says="Expand(h(x, ...))", operand=Expand(x, s))
+expanding(BROADCASTS.simplify, result=broadcast_last, groups="unary binary where", when=cannot_newly_fail)
+OTHERWISE = f"unary binary where {MOVERS}"
+expanding(
+    BROADCASTS.explore, result=expanded_last, groups=f"{NORMS} reduce product conv", but=OTHERWISE, when=cannot_fail
 )
-law(
-    BROADCASTS.explore,
-    "tile-after",
-    Tile(x, t),
-    lambda h, x, t: moves.repeated_last(*h.having(Tile(x, t))),
-    "Tile(h(x, ...))",
-    groups="product conv",
-    but=MOVERS,
-    when=cannot_fail,
-)
-law(
-    GATHERS.explore,
-    "gather-after",
-    Gather(x, y, axis),
-    lambda h, x, y, axis: moves.repeated_last(*h.having(Gather(x, y, axis))),
-    "Gather(h(x, ...), y)",
-    groups="product conv",
-    but=MOVERS,
-    when=[may_repeat, cannot_fail],
-    keeps_gradients=is_smooth,
-    spills=[x],
-)
+repetition(BROADCASTS.explore, Tile(x, t), when=cannot_fail)
+repetition(GATHERS.explore, Gather(x, y, axis), when=[may_repeat, cannot_fail], keeps_gradients=is_smooth, spills=[x])
 
 
 # Linear maps on different axes commute.
@@ -371,14 +323,10 @@ def commutes_with_resize(root: Term, h: Call, lengths: Any, method: ops.Interpol
     return cannot_fail(root, h) if method.mode == "nearest" else is_linear and has_moderate_constants(h)
 
 
-law(
+repetition(
     PRODUCTS.explore,
-    "resize-after",
     Resize(x, lengths, method),
-    lambda h, x, lengths, method: moves.repeated_last(*h.having(Resize(x, lengths, method))),
-    "Resize(h(x, ...))",
-    groups="unary binary product conv",
-    but=MOVERS,
+    "unary binary product conv",
     when=commutes_with_resize,
     keeps_gradients=is_smooth,
     spills=[x],
@@ -388,10 +336,10 @@ law(
 law(
     PRODUCTS.explore,
     "average-before",
-    average,
     averaged_first,
     "h(average(an operand), ...)",
-    groups="binary product conv",
+    "binary product conv",
+    average,
     but=MOVERS,
     only=is_linear,
     when=[has_moderate_constants, is_shifted_by_a_bias, scales_alike],

@@ -8,24 +8,23 @@ from typing import Any
 
 from eqsat import ops
 from eqsat.graph import Mismatch, dims
-from eqsat.graph.constants import literal
+from eqsat.graph.constants import Literal, literal
 from eqsat.graph.types import aligned, replaced
 from eqsat.ops import Add, AveragePool, Concat, Conv, ConvTranspose, MaxPool, Pad, ReduceSum, Reshape, Sliding, Term
 from eqsat.ops.facts import concrete
 from eqsat.ops.layout import WHOLE, window
-from eqsat.rules import FINITE, ROUNDING, Head, any_of, variables
+from eqsat.rules import FINITE, ROUNDING, Head, any_of
 from eqsat.rules.moves import reshaped, sliced
+from eqsat.rules.ranges import WIDE, differenced, holds_numbers, is_well_scaled
+from eqsat.rules.windows import is_pointwise, never_empty, with_pads
 
-from .common import WIDE, a, b, differenced, is_well_scaled, k, x, y
+from .common import a, axes, b, conv, counts, groups, k, keep, kernel, other, pads, product, sliding, value, x, y
 from .families import CONVOLUTIONS, REDUCTIONS
 
 MOST_TAPS = 7  # along one axis; each takes a slice and a sum of its own
-conv = any_of("conv", (Conv, ConvTranspose))
 total = any_of("total", (ReduceSum, ops.ReduceMean))
 extreme = any_of("extreme", (ops.ReduceMax, ops.ReduceMin))
 pool, inner = any_of("pool", (MaxPool, AveragePool)), any_of("inner", (AveragePool,))
-product = any_of("product", (ops.MatMul, Conv, ConvTranspose))
-kernel, sliding, other, groups, counts, axes, keep = variables("kernel sliding other groups counts axes keep")
 
 # Functions that never fall. A runtime applies the first few as a convolution writes its result, for nothing.
 PIECEWISE = (ops.Relu, ops.Clip, ops.LeakyRelu, ops.HardSigmoid)
@@ -196,6 +195,33 @@ def always_fits(x: Term, pool: Head) -> bool:
     return all(dims.span(room)[0] >= 0 for room in pool.attrs[1].rooms(x.shape[2:], pool.attrs[0]))
 
 
+def padded_maximum(x: Term, pads: Any, value: Literal, kernel: tuple[int, ...], sliding: Sliding) -> Term | None:
+    """Pads of -inf never win, nor do zeros beside items that are never negative."""
+    is_positive = value.array() == 0 and x.bounds.low >= 0 and not x.bounds.nan
+    sliding = with_pads(sliding, pads, value, 0 if is_positive else -math.inf)
+    return MaxPool(x, kernel, sliding) if never_empty(x) and has_no_empty_window(x, kernel, sliding) else None
+
+
+CONVOLUTIONS.simplify(
+    "pool-of-one",
+    pool(x),
+    x,
+    when=[lambda pool: is_pointwise(*pool.attrs[:2]), lambda pool, x: pool.op is AveragePool or holds_numbers(x)],
+)
+CONVOLUTIONS.simplify(
+    "pad-into-average-pool",
+    AveragePool(Pad(x, pads, "constant", value), kernel, sliding, counts),
+    lambda x, pads, value, kernel, sliding: AveragePool(x, kernel, with_pads(sliding, pads, value), True),
+    "AveragePool(x) with more pads, which count",
+    when=[never_empty, lambda sliding, counts: counts or not sliding.padded],
+)
+CONVOLUTIONS.simplify(
+    "pad-into-max-pool",
+    MaxPool(Pad(x, pads, "constant", value), kernel, sliding),
+    padded_maximum,
+    "MaxPool(x) with more pads",
+    keeps_gradients=lambda x, value: x.bounds.low > 0 or value.array() < 0,  # a pad that ties can take the gradient
+)
 # Near a tie, a function that saturates makes several items equal, which then share the gradient.
 AT_EXTREMES: dict[str, Any] = {"tags": ROUNDING, "dtypes": WIDE, "keeps_gradients": False}
 REDUCTIONS.explore(

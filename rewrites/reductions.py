@@ -2,32 +2,21 @@
 
 from eqsat import ops
 from eqsat.graph import Shape, dims
+from eqsat.graph.layouts import blocks
 from eqsat.graph.types import FLOATS, aligned
 from eqsat.ops import GlobalMaxPool, ReduceMax, ReduceMean, ReduceSum, Reshape, Term
 from eqsat.ops.reductions import spatial_axes
-from eqsat.rules import ROUNDING, Head, any_of, variables
+from eqsat.ops.statistics import ArgMax
+from eqsat.rules import FINITE, ROUNDING, Head, any_of, shaped
+from eqsat.rules.guards import are_distinct, same_shapes
 from eqsat.rules.moves import is_steady, reshaped
+from eqsat.rules.ranges import WIDE, holds_numbers, is_short, is_well_scaled, never_shrinks
 
-from .common import (
-    WIDE,
-    a,
-    are_distinct,
-    b,
-    c,
-    holds_numbers,
-    is_short,
-    is_well_scaled,
-    k,
-    never_shrinks,
-    s,
-    same_shapes,
-    x,
-)
-from .families import REDUCTIONS
+from .common import a, axes, b, c, k, keep, s, softmax, x
+from .families import LAYOUT, REDUCTIONS
 
 reduce, outer = any_of("reduce", ops.REDUCTIONS), any_of("outer", ops.REDUCTIONS)
-linear = any_of("linear", (ReduceSum, ReduceMean))
-axes, keep = variables("axes keep")
+linear, position = any_of("linear", (ReduceSum, ReduceMean)), any_of("position", (ArgMax,))
 
 
 def is_count(root: Term, x: Term, axes: tuple[int, ...], keep: bool, k: Term) -> bool:
@@ -55,15 +44,18 @@ def with_other_keepdims(reduce: Head, x: Term, s: Shape) -> Term | None:
     return other if other.shape == s else None
 
 
+def reduce_before_reshape(root: Term, reduce: Head, x: Term, s: Shape) -> Term | None:
+    """Possible where each group of axes that the reshape forms is reduced as a whole, or not at all."""
+    axes, keep = reduce.attrs
+    touched = [(before, after) for before, after in blocks(x.shape, s) if set(after) & set(axes)]
+    if not touched or any(set(after) - set(axes) for _, after in touched):
+        return None
+    return reshaped(reduce.op(x, tuple(axis for before, _ in touched for axis in before), keep), root.shape)
+
+
 simplify, real = REDUCTIONS.simplify, REDUCTIONS.real
 
-simplify(
-    "reduce-ones",
-    reduce(x),
-    lambda root, x: reshaped(x, root.shape),
-    "Reshape(x)",
-    when=lambda reduce, x: all(x.shape[axis] == 1 for axis in reduce.attrs[0]),
-)
+simplify("reduce-ones", reduce(x), shaped(x), when=lambda reduce, x: all(x.shape[i] == 1 for i in reduce.attrs[0]))
 simplify(
     "global-pool-is-max",
     GlobalMaxPool(x),
@@ -95,3 +87,19 @@ real(
 real("scale-into-sum", linear(x) * c, linear(x * c), when=[is_flat, is_well_scaled], bounded=[x])
 real("add-sums", linear(a) + linear(b), linear(a + b), when=[same_shapes, are_distinct], bounded=[a, b])
 simplify("keep-dims", Reshape(reduce(x), s), with_other_keepdims, "reduce(x) with the other keepdims")
+LAYOUT.explore(
+    "reshape-after-reduce",
+    reduce(Reshape(x, s)),
+    reduce_before_reshape,
+    "Reshape(reduce(x))",
+    when=lambda reduce, x, s: is_steady(reduce(Reshape(x, s))),
+)
+# Only where two scores are equal up to rounding could the other one win.
+REDUCTIONS.simplify(
+    "position-before-softmax",
+    position(softmax(x)),
+    position(x),
+    when=lambda position, softmax: position.attrs[0] == softmax.attrs[0],
+    tags=ROUNDING | FINITE,
+    bounded=[x],
+)

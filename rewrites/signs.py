@@ -1,29 +1,14 @@
 """Negations. They move towards the outputs until they cancel, or a difference or a scale takes them in."""
 
 from eqsat.graph.types import FLOATS
-from eqsat.ops import (
-    Abs,
-    Atan,
-    Cos,
-    Erf,
-    Max,
-    Min,
-    Reciprocal,
-    ReduceMax,
-    ReduceMin,
-    Round,
-    Sign,
-    Sin,
-    Softsign,
-    Tanh,
-    Term,
-)
-from eqsat.rules import any_of, same_type, variables, widened, zeros
+from eqsat.ops import ReduceMax, ReduceMin, Term
+from eqsat.ops.elementwise import Abs, Atan, Cos, Erf, Max, Min, Reciprocal, Round, Sign, Sin, Softsign, Tanh
+from eqsat.rules import any_of, broadcast, same_type, zeros
+from eqsat.rules.ranges import SIGNED
 
-from .common import SIGNED, a, b, x
+from .common import a, axes, b, keep, x
 from .families import SIGNS
 
-axes, keep = variables("axes keep")
 odd = any_of("odd", (Atan, Erf, Reciprocal, Round, Sign, Sin, Softsign, Tanh))
 
 
@@ -39,14 +24,14 @@ def has_no_nan(x: Term) -> bool:
 simplify, explore = SIGNS.simplify, SIGNS.explore
 
 simplify("neg-neg", -(-x), x)  # noqa: B002
-simplify("zero-minus", zeros - x, lambda root, x: widened(-x, root.shape), "-x", dtypes=SIGNED | FLOATS)
+simplify("zero-minus", zeros - x, broadcast(-x), dtypes=SIGNED | FLOATS)
 simplify("add-neg", a + -b, a - b)
 simplify("sub-neg", a - -b, a + b)
 simplify("neg-sub", -(a - b), b - a, dtypes=SIGNED)
 explore("neg-out-of-mul", -a * b, -(a * b))
 explore("neg-out-of-div", [-a / b, a / -b], -(a / b), dtypes=FLOATS)
 explore("neg-out-of-sub", -a - b, -(a + b))
-explore("neg-is-scale", -x, lambda x: x * -1, "x * -1", dtypes=SIGNED)
+explore("neg-is-scale", -x, x * -1, dtypes=SIGNED)
 simplify("abs-of-neg", Abs(-x), Abs(x))
 explore("scale-is-neg", x * -1, -x, when=same_type(x), dtypes=SIGNED)
 explore("neg-out-of-odd", odd(-x), -odd(x), dtypes=FLOATS)

@@ -83,7 +83,7 @@ def opaque_shares(shares: Mapping[str, float]) -> str:
 def hindrances(before: Graph, outcome: Outcome) -> list[str]:
     """Remarks on what was left as it is, and on what the result means for the next tool."""
     graph = outcome.graph
-    return [*_lost_types(outcome), *_constant_nodes(graph), *graph.format.warnings(before, graph)]
+    return [*_lost_types(outcome), *_constant_nodes(graph), *graph.format.target.warnings(graph, before)]
 
 
 def _is_untyped(facts: Facts) -> bool:

@@ -15,7 +15,6 @@ from eqsat.api.options import Rules, extractor_named, selected_rules, usable
 from eqsat.api.result import Result, result_of
 from eqsat.api.retreat import retreating
 from eqsat.api.rounds import Rounds
-from eqsat.api.targets import for_other_tools
 from eqsat.api.verification import checked
 from eqsat.cost import MEASURED, Cost, CostModel, Sizes, cost_model
 from eqsat.egraph.saturate import Budget, Round
@@ -36,6 +35,7 @@ from eqsat.select.candidates import Limits, Selector
 from eqsat.select.choice import Choice
 from eqsat.support.errors import EqsatError, check_names
 from eqsat.support.files import PathLike, about
+from eqsat.targets.target import Target, aimed
 from eqsat.verify.feeds import read_feeds
 
 TIME_LIMIT_SECONDS = 600
@@ -54,6 +54,7 @@ def optimize(
     rules: Rules = None,
     skip: Selection = (),
     conservative: bool = False,
+    target: Target | None = None,
     cost: Cost = "latency",
     profile: PathLike | None = None,
     typical_sizes: Mapping[str, Size] | None = None,
@@ -94,6 +95,8 @@ def optimize(
         say(f"round {rounds.count}, {round.nodes} e-nodes")
 
     _check_limits(budget, tolerance=tolerance, time_limit=time_limit, max_constant_bytes=max_constant_bytes)
+    if not isinstance(target, Target | None):
+        raise EqsatError(f"a target is an eqsat.targets.Target, not {type(target).__name__}")
     _check_verification(verify, feeds, check_sizes, strict)
     if max_growth is not None and not max_growth >= 1:
         raise EqsatError(f"max_growth is the result's size over the input's, so at least 1, and is {max_growth}")
@@ -111,16 +114,18 @@ def optimize(
             check_names(protect, interface.value_names(original) if protect else (), "value")
             interface.check_sizes(typical_sizes or {}, interface.dim_names(original), ranges=True)
             interface.check_sizes(check_sizes or {}, interface.dim_names(original))
-            graph, target = retarget(original, to, opset)
+            graph, written = retarget(original, to, opset)
         # On its way to another format a graph may gain inputs, in place of its random draws.
         reference = graph if to and graph.format is original.format else original
-        graph, target = for_other_tools(graph, target) if conservative else (graph, target)
+        if conservative or target:
+            target = target or written.target
+            graph, written = aimed(graph, written, target.conservative() if conservative else target)
         given = None if feeds is None else read_feeds(feeds, reference)
-        chosen = ordered(usable(selected_rules(rules, skip, exact, conservative), target), order)
+        chosen = ordered(usable(selected_rules(rules, skip, exact, conservative, target), written), order)
         deadline = None if time_limit is None else started + time_limit
         apart = told_apart(graph, always=distinct_dims)
-        prices, sizes = _cost_model(cost, profile, target, say), Sizes(apart, typical_sizes)
-        plan = Plan(chosen, prices, sizes, extractor_named(extractor), target, budget or Budget(), deadline)
+        prices, sizes = _cost_model(cost, profile, written, say), Sizes(apart, typical_sizes)
+        plan = Plan(chosen, prices, sizes, extractor_named(extractor), written, budget or Budget(), deadline)
         plan = replace(plan, protected=protect, limits=Limits(max_constant_bytes, max_growth), observe=observe)
 
     def attempt(plan: Plan) -> Result:
@@ -194,20 +199,20 @@ def _search(strategy: str, order: Order, schedule: Schedule | None, traced: Roun
     return search
 
 
-def _cost_model(cost: Cost, profile: PathLike | None, target: Format, say: Callable[[str], None]) -> CostModel:
+def _cost_model(cost: Cost, profile: PathLike | None, format: Format, say: Callable[[str], None]) -> CostModel:
     if cost != MEASURED:
         if profile is not None:
             raise EqsatError(f"a profile holds the timings of the cost model '{MEASURED}'; ask for that too")
-        return cost_model(cost, target)
-    from eqsat.cost.measured import Measured
+        return cost_model(cost, format)
     from eqsat.formats.onnx import runtime
     from eqsat.formats.onnx.format import Onnx
+    from eqsat.targets.onnx_runtime.measured import Measured
 
-    if not isinstance(target, Onnx):
-        raise EqsatError(f"the cost model '{MEASURED}' times ONNX operators, and the result is {target.name}")
+    if not isinstance(format, Onnx):
+        raise EqsatError(f"the cost model '{MEASURED}' times ONNX operators, and the result is {format.name}")
     if not runtime.has_onnxruntime() and not (profile is not None and Path(profile).exists()):
         raise EqsatError(f"the cost model '{MEASURED}' needs onnxruntime, or a profile that was made with it")
-    return Measured(target, runtime.timed, profile, say)
+    return Measured(format, runtime.timed, profile, say)
 
 
 def _listed(names: Sequence[str]) -> list[str]:

@@ -8,19 +8,22 @@ from pathlib import Path
 from traceback import extract_tb
 
 from eqsat.extract import EXTRACTORS, Extractor
+from eqsat.library import CONSERVATIVE, LIBRARY, SELECTION
 from eqsat.ops.format import Format
 from eqsat.rules import FINITE, ROUNDING, Rule, RuleSet, Tag
-from eqsat.rules.ruleset import Selection, rules_of
+from eqsat.rules.ruleset import Selection
 from eqsat.support.errors import EqsatError, brief, check_names
 from eqsat.support.files import PathLike, about, failure, open_input
+from eqsat.targets import Target
 
 Rules = Selection | None  # a name or a tag stands for the library's rules of it
 
 
-def selected_rules(rules: Rules, skip: Selection = (), exact: bool = False, conservative: bool = False) -> RuleSet:
-    from eqsat.rewrites import CONSERVATIVE, LIBRARY
-
-    chosen: RuleSet = (LIBRARY if rules is None else RuleSet(_gathered(rules, LIBRARY))) - skip
+def selected_rules(
+    rules: Rules, skip: Selection = (), exact: bool = False, conservative: bool = False, target: Target | None = None
+) -> RuleSet:
+    library = LIBRARY + (target.rules if target else ())
+    chosen = (library if rules is None else RuleSet(_gathered(rules, library))) - skip
     if conservative:
         chosen -= LIBRARY - CONSERVATIVE
     return chosen - (FINITE | ROUNDING) if exact else chosen
@@ -32,10 +35,12 @@ def _gathered(rules: Selection, library: RuleSet) -> Iterable[Rule]:
     return [rule for item in rules for rule in _gathered(item, library)] if isinstance(rules, Iterable) else [rules]
 
 
-def usable(rules: RuleSet, target: Format) -> list[Rule]:
-    """With the target's own rules, and without those for composites that it lacks or that would change a gradient."""
-    fitting = (rule for rule in rules + rules_of(target) if not rule.needs or target.has(rule.needs))
-    return [*(filter(None, (rule.differentiated for rule in fitting)) if target.is_differentiated else fitting)]
+def usable(rules: RuleSet, format: Format) -> list[Rule]:
+    """Without the rules of other targets, those for composites that the format lacks, and any that spoil a gradient."""
+    foreign = set(SELECTION).difference(format.target.rules)
+    own = (rule for rule in rules + format.target.spellers if rule not in foreign)
+    fitting = (rule for rule in own if not rule.needs or format.has(rule.needs))
+    return [*(filter(None, (rule.differentiated for rule in fitting)) if format.is_differentiated else fitting)]
 
 
 def extractor_named(extractor: str | Extractor) -> Extractor:

@@ -97,7 +97,7 @@ def _report(before: Graph, outcome: Outcome, plan: Plan, rounds: int, seconds: f
         {INLINE_IF: sum(o.inlined for o in searches)}
     )
     # Where the opset was raised, the target knows the new one.
-    remarks = list((plan.target if plan.target.name == before.format.name else before.format).remarks(before))
+    remarks = list((plan.format if plan.format.name == before.format.name else before.format).remarks(before))
     remarks += findings.hindrances(before, outcome)
     if any(part.choice.timed_out or part.stop == TIME_LIMIT for part in searches):
         remarks.append("the time limit was hit; this is the best result so far, and another run may find another")

@@ -59,10 +59,10 @@ def lower(
     graph = as_graph(model, format)
     with about(model):
         interface.check_sizes(typical_sizes or {}, interface.dim_names(graph), ranges=True)
-        graph, target = retarget(graph, None, opset)
+        graph, format = retarget(graph, None, opset)
         apart = told_apart(graph)
-        plan = Plan([], cost_model(cost, target), Sizes(apart, typical_sizes), EXTRACTORS["default"], target)
-        return EGraph(Selector(lowering.lower(apart, None, graph.kept), target, plan.cost, plan.sizes), plan, Rounds())
+        plan = Plan([], cost_model(cost, format), Sizes(apart, typical_sizes), EXTRACTORS["default"], format)
+        return EGraph(Selector(lowering.lower(apart, None, graph.kept), format, plan.cost, plan.sizes), plan, Rounds())
 
 
 class EGraph:
@@ -90,7 +90,7 @@ class EGraph:
 
         `trace` notes the best cost after each round, which takes an extraction each time.
         """
-        chosen = usable(selected_rules(rules), self._plan.target)
+        chosen = usable(selected_rules(rules), self._plan.format)
         self._history.append(partial(self._grow, chosen, budget or Budget(), False))
         self._plan = replace(self._plan, rules=list(dict.fromkeys([*self._plan.rules, *chosen])))
         self._grow(chosen, budget or Budget(), trace)
@@ -162,7 +162,7 @@ class EGraph:
 
     def _regrow(self) -> None:
         plan, graph = self._plan, self._selector.lowered.graph
-        self._selector = Selector(lowering.lower(graph, None, graph.kept), plan.target, plan.cost, plan.sizes)
+        self._selector = Selector(lowering.lower(graph, None, graph.kept), plan.format, plan.cost, plan.sizes)
         self._choice, self._rounds = None, Rounds()
         for step in self._history:
             step()

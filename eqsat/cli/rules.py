@@ -49,8 +49,8 @@ def rules(
     if markdown + operators + prove > 1 or ((record or jobs) and not prove):
         raise click.UsageError("give one of --markdown, --operators and --prove; --record and --jobs go with --prove")
     from eqsat.api.options import library_with
+    from eqsat.library import LIBRARY
     from eqsat.ops import reference
-    from eqsat.rewrites import LIBRARY
 
     check_outputs([record], [], files, None)
     chosen = library_with(files) - LIBRARY if files else LIBRARY

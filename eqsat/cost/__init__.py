@@ -1,36 +1,31 @@
 """Cost models."""
 
 from collections.abc import Callable
-from typing import Protocol, runtime_checkable
 
-from eqsat.cost.estimates import Custom, Flops, Latency, Nodes
+from eqsat.cost.estimates import Custom, Flops, Nodes
 from eqsat.cost.model import CostModel, Operation, Sizes
+from eqsat.ops.format import Format
 from eqsat.support.errors import EqsatError
 
 Cost = str | CostModel | Callable[[Operation], float]
-MEASURED = "measured"  # needs a runtime, so it is made where the target is known
-MODELS: dict[str, Callable[[], CostModel]] = {"latency": Latency, "nodes": Nodes, "flops": Flops}
+MEASURED = "measured"  # needs a runtime and a profile, so `optimize` makes it
+MODELS: dict[str, Callable[[Format], CostModel]] = {
+    "latency": lambda format: format.target.prices(format),
+    "nodes": lambda format: Nodes(),
+    "flops": lambda format: Flops(),
+}
 
 
-@runtime_checkable
-class HasPrices(Protocol):
-    """A format whose runtime has other latencies than ONNX Runtime."""
-
-    def prices(self) -> CostModel: ...
-
-
-def cost_model(cost: Cost, target: object = None) -> CostModel:
-    if cost == "latency" and isinstance(target, HasPrices):
-        return target.prices()
-    if isinstance(cost, CostModel):
-        return cost
-    if callable(cost):
-        return Custom(cost)
+def check_cost(cost: Cost) -> None:
     if cost == MEASURED:
         raise EqsatError("the cost model 'measured' is available only to optimize")
-    if cost not in MODELS:
+    if not (isinstance(cost, CostModel) or callable(cost) or cost in MODELS):
         raise EqsatError(f"no cost model is named {cost!r}; there are {', '.join([*MODELS, MEASURED])}")
-    return MODELS[cost]()
 
 
-__all__ = ["MEASURED", "MODELS", "Cost", "CostModel", "Operation", "Sizes", "cost_model"]
+def cost_model(cost: Cost, format: Format) -> CostModel:
+    check_cost(cost)
+    return cost if isinstance(cost, CostModel) else Custom(cost) if callable(cost) else MODELS[cost](format)
+
+
+__all__ = ["MEASURED", "MODELS", "Cost", "CostModel", "Operation", "Sizes", "check_cost", "cost_model"]

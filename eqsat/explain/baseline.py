@@ -37,7 +37,7 @@ def _run(outcome: Outcome, plan: Plan) -> _Forms | None:
     outer = (
         None if ours.egraph.inputs_are_callers else {name: ours.analysis.facts[name] for name in ours.graph.captures}
     )
-    selector = Selector(lower(ours.graph, outer, ours.protected), plan.target, plan.cost, plan.sizes, plan.limits)
+    selector = Selector(lower(ours.graph, outer, ours.protected), plan.format, plan.cost, plan.sizes, plan.limits)
     if (start := as_read(selector)) is None:  # the passes do not convert between formats
         return None
     choice, _ = greedy_passes(selector, start, replace(plan, deadline=None, observe=lambda round: None))

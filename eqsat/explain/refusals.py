@@ -16,6 +16,7 @@ from eqsat.egraph.walk import Partial, furthest, matches_at, variants
 from eqsat.explain.record import Record
 from eqsat.explain.source import described
 from eqsat.graph import Mismatch
+from eqsat.library import SELECTION
 from eqsat.ops import Op, Term
 from eqsat.ops.folding import Unfaithful
 from eqsat.rules import Rule
@@ -50,7 +51,9 @@ class _Finding(NamedTuple):
 def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule], by_passes: bool) -> Diagnosis:
     inquiry = _Inquiry(record, rule, rule in used, by_passes)
     note = "" if rule in used else "it was not among the rules that ran"
-    if rule.needs and not record.selector.target.has(rule.needs):
+    if rule in set(SELECTION).difference(record.selector.format.target.rules):
+        note = f"it did not run, because it selects a kernel that {record.selector.format.target.name} lacks"
+    elif rule.needs and not record.selector.format.has(rule.needs):
         note = f"it did not run, because the target has no {rule.needs}; a higher opset may"
     if value is not None:
         start = record.node(value)

@@ -60,7 +60,9 @@ def graph_of(outputs: Term | Sequence[Term] | Mapping[str, Term], opset: int | N
         raise EqsatError(printable(f"'{clash[0]}' names both an input and an output"))
     shell = Graph(format, {name: term.facts.type for name, term in inputs.items()}, tuple(outputs), ())
     values = {name: nodes[term] for name, term in (*inputs.items(), *outputs.items())}
-    selector = Selector(Lowered(shell, begin(shell), egraph, values, [], ()), format, cost_model("nodes"), Sizes(shell))
+    selector = Selector(
+        Lowered(shell, begin(shell), egraph, values, [], ()), format, cost_model("nodes", format), Sizes(shell)
+    )
     if lacking := [term for term, node in nodes.items() if term.op is not Dims and not selector.candidate(node)]:
         raise EqsatError(f"ONNX opset {format.opset} cannot write {lacking[0].op} of {lacking[0].facts.type}")
     if any(node.op is Dims for node in egraph.nodes):
@@ -108,7 +110,7 @@ def _inputs(nodes: Mapping[Term, int]) -> dict[str, Term]:
 
 def _compute_shapes(selector: Selector) -> None:
     """A dynamic shape is an attribute in a term, and a tensor in ONNX. The library knows how to compute one."""
-    from eqsat.rewrites import LIBRARY
+    from eqsat.library import LIBRARY
 
     rules = [rule for rule in LIBRARY if rule.patterns[0].op is Dims]
     saturate(selector.lowered.egraph, rules, Setting(needs=selector.needs))

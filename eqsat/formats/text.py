@@ -5,15 +5,13 @@ from __future__ import annotations
 import codecs
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from eqsat.formats.pastes import model_in
 from eqsat.support.errors import EqsatError, printable
-from eqsat.support.files import PathLike, failure, open_input
+from eqsat.support.files import failure, open_input
 
 MAX_DEPTH = 64  # of brackets inside brackets
 
@@ -47,21 +45,6 @@ def quoted(name: object) -> str:
     return f"'{printable(text if len(text) <= 60 else text[:57] + '...')}'"
 
 
-class Located(EqsatError):
-    """An error that names its file already."""
-
-
-@contextmanager
-def about(path: PathLike) -> Iterator[None]:
-    """Puts the file's name before each error that lacks it."""
-    try:
-        yield
-    except Located:
-        raise
-    except EqsatError as error:
-        raise Located(str(failure(path, str(error)))) from error
-
-
 @dataclass(frozen=True)
 class Text:
     """A file's characters, with "\\n" for every kind of line end. Of a paste, only the model is left."""
@@ -83,10 +66,10 @@ class Text:
             raise cls(name, "").at_line(line, f"it is not {error.encoding.upper()} text; save it as UTF-8") from error
         return cls(name, model_in(normalized(content)))
 
-    def at_line(self, line: int, cause: str) -> Located:
-        return Located(str(failure(self.name, f"line {line}: {cause}")))
+    def at_line(self, line: int, cause: str) -> EqsatError:
+        return failure(self.name, f"line {line}: {cause}")
 
-    def error(self, offset: int, cause: str) -> Located:
+    def error(self, offset: int, cause: str) -> EqsatError:
         return self.at_line(self.content.count("\n", 0, offset) + 1, cause)
 
     def json(self, start: int = 0, end: int | None = None) -> Any:

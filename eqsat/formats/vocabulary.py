@@ -17,6 +17,7 @@ from eqsat.ops import Op, Term
 from eqsat.ops.analysis import analyse
 from eqsat.ops.format import Format, Scope, Spelling
 from eqsat.support.errors import EqsatError, printable
+from eqsat.targets.onnx_runtime import LIKE_ONNX_RUNTIME
 
 MAX_ELEMENTS = 2**48  # of one tensor
 MAX_RESULTS = 4096  # of one node
@@ -165,6 +166,7 @@ def _naming(name: str) -> Speller:
 
 
 class Tabled(Format):
+    target = LIKE_ONNX_RUNTIME
     vocabulary: ClassVar[Vocabulary]
     # Of the operators that have a meaning, those that draw or keep state when some attribute makes them opaque.
     impure: ClassVar[frozenset[str]] = frozenset()

@@ -1,13 +1,15 @@
 """Moving square blocks of pixels into the channels of an image, and back."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from eqsat.graph import Array, Mismatch, Shape, dims
 from eqsat.graph.types import same_size
 from eqsat.ops.axes import Axes
 from eqsat.ops.facts import Facts, Trait, concrete
-from eqsat.ops.layout import Reshape, Transpose
+from eqsat.ops.layout import END, WHOLE, Reshape, Transpose, Window, window
 from eqsat.ops.op import Op, Term
 
 # The shape into which the operand is split, the new order of those axes, and the shape of the result.
@@ -36,7 +38,7 @@ def space_to_depth(shape: Shape, size: int) -> Shuffle:
     return (n, c, h, size, w, size), (0, 3, 5, 1, 2, 4), (n, c * size**2, h, w)
 
 
-def _shuffling(name: str, attrs: tuple[str, ...], shuffle: Callable[..., Shuffle], flops: float) -> Op:
+def _shuffling(name: str, attrs: tuple[str, ...], shuffle: Callable[..., Shuffle]) -> Op:
     def kernel(x: Array, *attrs: Any) -> Array:
         split, perm, result = shuffle(x.shape, *attrs)
         return x.reshape(concrete(split)).transpose(perm).reshape(concrete(result))
@@ -53,11 +55,23 @@ def _shuffling(name: str, attrs: tuple[str, ...], shuffle: Callable[..., Shuffle
         kernel,
         Trait.MOVES,
         bounds=lambda x, *attrs: x.bounds,
-        flops=lambda *_: flops,
+        flops=lambda *_: 0,
         expansion=expansion,
         axes=Axes("nCHW->nCHW"),
     )
 
 
-DepthToSpace = _shuffling("DepthToSpace", ("size", "channel_first"), depth_to_space, flops=12)
-SpaceToDepth = _shuffling("SpaceToDepth", ("size",), space_to_depth, flops=2)
+DepthToSpace = _shuffling("DepthToSpace", ("size", "channel_first"), depth_to_space)
+SpaceToDepth = _shuffling("SpaceToDepth", ("size",), space_to_depth)
+
+
+def phases_of(shape: Shape, windows: Sequence[Sequence[Window]]) -> tuple[int, list[int]]:
+    """Of slices that take every n-th pixel from each place in a block: n, and where SpaceToDepth puts each slice."""
+    size = math.isqrt(len(windows))
+    if len(shape) != 4 or size < 2 or any(dims.exact_quotient(length, size) is None for length in shape[2:]):
+        raise Mismatch("the image does not divide into blocks")
+    starts = [[window(start, END, size, length) for start in range(size)] for length in shape[2:]]
+    phases = [(WHOLE, WHOLE, *own) for own in itertools.product(*starts)]
+    if len(phases) != len(windows) or set(phases) != set(windows):
+        raise Mismatch("the slices are not the places of a block")
+    return size, [phases.index(tuple(own)) for own in windows]

@@ -160,7 +160,7 @@ ScaledGemm = composite(
     lambda operands, flip_a, flip_b, alpha: Gemm.type(operands, flip_a, flip_b),
     _scaled_gemm,
     traits=Trait.CONTRACTS,
-    flops=lambda shapes, flip_a, flip_b, alpha: shapes[0][not flip_a] / DENSE * 1.05,
+    flops=lambda shapes, flip_a, flip_b, alpha: shapes[0][not flip_a] / DENSE,
 )
 # Both normalize over the last `count` axes.
 LayerNorm = composite(

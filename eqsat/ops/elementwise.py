@@ -323,7 +323,6 @@ Where = Op(
     Trait.ELEMENTWISE,
     _where_bounds,
     lambda condition, x, y: x if condition else y,
-    flops=lambda *shapes: 12,  # ONNX Runtime selects each side into a buffer, then merges the two
     axes=broadcasting(3),
 )
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from eqsat.graph import Array, Graph, Node
+from eqsat.graph import Array, Constant, Graph, Node
 from eqsat.graph.types import UNKNOWN
 from eqsat.ops.facts import Facts
 from eqsat.ops.op import Op, Term
 from eqsat.ops.scope import Scope as Scope
 from eqsat.support.errors import EqsatError
+
+if TYPE_CHECKING:
+    from eqsat.targets import Target
 
 Feeds = Mapping[str, Array]
 Runner = Callable[[Feeds], list[Any]]
@@ -38,6 +42,9 @@ class Format(ABC):
     """An instance belongs to one model, and holds whatever its file has beside the graph."""
 
     name: str
+    target: Target  # the runtime that a result is for
+    opset = 0  # the version of its operators, if they have any
+    parameters: Collection[Constant] = ()  # the constants that the user's model holds in memory anyway
     identity: str | None = None  # the operator that gives a value a second name, if outputs must keep theirs
     holds_to_dim_names = True  # whether input dimensions of one name are sure to be equal
     kept_whole: Collection[Op] = ()  # composites that it writes within another operator, or not at all
@@ -116,17 +123,10 @@ class Format(ABC):
         """For pricing a result that is differentiated: the inputs and other values to which no gradient goes."""
         return ()
 
-    def pinned(self, graph: Graph) -> Collection[Node]:
-        """Nodes to leave as they are, although their meaning is known."""
-        return ()
-
-    def finished(self, graph: Graph, original: Graph) -> Graph:
-        """A result for `original`, without new spellings that the format's runtime is known to get wrong."""
-        return graph
-
-    def for_other_tools(self) -> Format:
-        """The same for a result that goes on to fusers or quantizers, which need more of its spelling kept."""
-        return self
+    def aimed_at(self, target: Target) -> Format:
+        other = copy.copy(self)
+        other.target = target
+        return other
 
     def taken_body(self, node: Node, operands: Sequence[Facts | None]) -> Graph | None:
         """The body, without inputs, that the node is known to run once and whose outputs are the node's."""
@@ -142,10 +142,6 @@ class Format(ABC):
 
     def remarks(self, graph: Graph) -> Sequence[str]:
         """What a report on this graph should tell the user."""
-        return ()
-
-    def warnings(self, before: Graph, after: Graph) -> Sequence[str]:
-        """What another tool will do worse on `after`, which is in this format, than on `before`."""
         return ()
 
     def attachments(self, graph: Graph) -> Iterable[Attachment]:

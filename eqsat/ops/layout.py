@@ -1,6 +1,5 @@
 """Operators that move elements and compute nothing."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,15 +12,13 @@ from eqsat.graph.types import INT64, Array, Mismatch, broadcast_shapes, replaced
 from eqsat.ops.axes import Axes, Labels, mixing, per_axis
 from eqsat.ops.bounds import Bounds, hull
 from eqsat.ops.elementwise import common_dtype
-from eqsat.ops.facts import Facts, Trait, concrete, of_constant
+from eqsat.ops.facts import Facts, Trait, of_constant
 from eqsat.ops.folding import recipe_of
 from eqsat.ops.op import Const, Op, infer
 
 # A slice of one axis as ONNX has it: negative bounds count from the end, and both are clamped.
 Window = tuple[Dim, Dim, int]
 END = 2**63 - 1
-PER_ROW, PER_ELEMENT = 32, 24  # operations for a transpose to find its next row, or its next element
-PER_COPY = 60  # elementwise operations that one call of memcpy is worth
 WHOLE: Window = (0, END, 1)
 
 
@@ -89,25 +86,6 @@ def _transpose(x: Array, perm: tuple[int, ...]) -> Array:
     for row in range(0, x.shape[0], tile):
         result[:, row : row + tile] = x[row : row + tile].T
     return result
-
-
-def _transpose_flops(x: tuple[int, ...], perm: tuple[int, ...]) -> float:
-    """ONNX Runtime copies whole rows, has a fast path for moving one axis, and else goes element by element."""
-    moved = max((axis for axis, source in enumerate(perm) if source != axis), default=-1)
-    if (row := math.prod(x[moved + 1 :])) > 1:
-        return min(max(1, PER_ROW / row), PER_ELEMENT)
-    rests = ([axis for axis in perm if axis != moved and x[axis] != 1] for moved in perm)
-    return 1 if not perm or any(rest == sorted(rest) for rest in rests) else PER_ELEMENT
-
-
-def _slice_flops(x: tuple[int, ...], windows: tuple[Window, ...]) -> float:
-    """As for a Gather, one copy for each run of neighbouring elements. A step in the last axis has a tighter loop."""
-    axis = max((axis for axis, window in enumerate(windows) if window != WHOLE), default=0)
-    if not x or (windows[axis][2] != 1 and axis == len(x) - 1):
-        return 8
-    is_known = windows[axis][2] == 1 and dims.is_static(windows[axis])
-    items = window_length(windows[axis], x[axis]) if is_known else x[axis] if windows[axis][2] == 1 else 1
-    return PER_COPY / max(1, math.prod(concrete((items, *x[axis + 1 :]))))
 
 
 def _concat_type(operands: Sequence[Facts], axis: int) -> Facts:
@@ -230,7 +208,6 @@ Transpose: Op = _moving(
     ("perm",),
     _transpose_type,
     _transpose,
-    flops=_transpose_flops,
     shortcut=_transposed_weight,
     axes=Axes(_transpose_axes),
 )
@@ -256,7 +233,6 @@ Slice = _moving(
     lambda x, windows: Facts(x.dtype, tuple(window_length(own, dim) for dim, own in _by_axis(x, windows, "windows"))),
     lambda x, windows: x[(*map(_as_slice, windows, x.shape), ...)],
     traits=Trait.PARTIAL,
-    flops=_slice_flops,
     shortcut=_sliced_weight,
     axes=per_axis("windows", WHOLE),
 )
@@ -284,8 +260,6 @@ Gather = _moving(
     lambda x, indices, axis: Facts(x.dtype, x.dims[:axis] + indices.dims + x.dims[axis + 1 :]),
     _gather,
     traits=Trait.PARTIAL,
-    # One call of memcpy for each block behind the axis.
-    flops=lambda x, indices, axis: PER_COPY / max(1, math.prod(x[axis + 1 :])),
     axes=Axes(_gather_axes),
 )
 GatherElements = _moving(
@@ -295,7 +269,6 @@ GatherElements = _moving(
     lambda x, indices, axis: Facts(x.dtype, indices.dims),
     _gather_elements,
     traits=Trait.PARTIAL,
-    flops=lambda *_: 8,
 )
 Pad = _moving(
     "Pad",

@@ -244,7 +244,7 @@ Gemm = Op(
     _gemm_type,
     _gemm,
     Trait.CONTRACTS,
-    flops=lambda shapes, flip_a, flip_b: shapes[0][not flip_a] / DENSE * (1.05 if flip_a or flip_b else 1),
+    flops=lambda shapes, flip_a, flip_b: shapes[0][not flip_a] / DENSE,
     expansion=_gemm_expansion,
 )
 Conv = Op(

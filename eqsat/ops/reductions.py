@@ -79,8 +79,7 @@ def _reduction(name: str, kernel: Callable[..., Any], **more: Any) -> Op:
     more.setdefault("axes", Axes(reducing))
 
     def flops(x: tuple[int, ...], axes: Ints, keep: bool) -> float:
-        strided = bool(axes) and math.prod(x[axes[-1] + 1 :]) > 1
-        return math.prod(x[axis] for axis in axes) * (2 if strided else 1)
+        return math.prod(x[axis] for axis in axes)
 
     return Op(name, 1, ("axes", "keepdims"), _reduced, kernel, flops=flops, **more)
 
@@ -109,8 +108,7 @@ def _along(name: str, kernel: Callable[..., Any], **more: Any) -> Op:
         return Facts(x.dtype, x.shape)
 
     more["axes"] = Axes(lambda x, axis: mixing(len(x), [axis]))
-    # Along any axis but the last, ONNX Runtime transposes there and back.
-    return Op(name, 1, ("axis",), type, kernel, flops=lambda x, axis: TRANSCENDENTAL + 5 * (axis < len(x) - 1), **more)
+    return Op(name, 1, ("axis",), type, kernel, flops=lambda *_: TRANSCENDENTAL, **more)
 
 
 ReduceSum = _reduction(

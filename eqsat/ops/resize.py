@@ -83,9 +83,8 @@ def _reads_other_rows(x: Facts, lengths: Lengths, method: Interpolation) -> bool
 
 
 def _resize_flops(x: tuple[int, ...], lengths: Lengths, method: Interpolation) -> float:
-    """ONNX Runtime has its fast kernels for the last two axes."""
     count = sum(length is not None for length in lengths)
-    return 2 * math.pow(TAPS[method.mode], count) * (1 if not lengths or lengths[-1] is not None else 4)
+    return 2 * math.pow(TAPS[method.mode], count)
 
 
 Resize = Op(

@@ -1,6 +1,6 @@
 """The rule language. docs/writing-rules.md is its manual."""
 
-from eqsat.rules.guards import about, broadcast, filled, same_type, widened, zeros_like
+from eqsat.rules.guards import broadcast, filled, full, same_type, shaped, widened, zeros_like
 from eqsat.rules.multi import multi_rule
 from eqsat.rules.patterns import CONSTANT, FILL, ONES, SCALAR, ZEROS, Head, Kind, any_of, each, variable, variables
 from eqsat.rules.rule import Rule, RuleError, Stage, Tag, rule
@@ -28,15 +28,16 @@ __all__ = [
     "Saturate",
     "Stage",
     "Tag",
-    "about",
     "any_of",
     "broadcast",
     "each",
     "filled",
+    "full",
     "multi_rule",
     "ones",
     "rule",
     "same_type",
+    "shaped",
     "variable",
     "variables",
     "widened",

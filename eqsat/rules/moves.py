@@ -8,11 +8,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 
-from eqsat.graph import dims
+import numpy as np
+
+from eqsat.graph import Array, DType, dims
 from eqsat.graph.dims import Dim, Shape
-from eqsat.graph.layouts import Perm, blocks, inverse, moves_only_ones, permuted
+from eqsat.graph.layouts import Perm, blocks, inverse, moves_only_ones, permuted, same_axis
 from eqsat.graph.types import Mismatch, aligned, replaced
-from eqsat.ops import Add, Concat, Expand, Gather, Op, Reshape, Slice, Term, Transpose
+from eqsat.ops import Add, Concat, Expand, Gather, Op, Reshape, Slice, Term, Transpose, const
 from eqsat.ops.axes import Axes, Label, Labels, is_broadcast, parsed
 from eqsat.ops.layout import WHOLE, Window, window, window_length
 from eqsat.ops.scope import factors
@@ -200,7 +202,31 @@ def _reordering(head: Head, shapes: Shapes, order: Order, lead: int | None) -> t
     return head, perms, order, new
 
 
+def transposed_in_blocks(x: Term, shape: Shape, perm: Perm) -> Term:
+    """`Transpose(Reshape(x, shape), perm)`, with `x` transposed instead."""
+    runs = {after: before for before, after in blocks(x.shape, shape)}
+    _need(all(len(after) == 1 for after in runs), "the reshape splits an axis")
+    order = [source for axis in perm for source in runs.get((axis,), ())]
+    for axis in (axis for axis, dim in enumerate(x.shape) if dim == 1):
+        order.insert(axis, axis)
+    return Reshape(transposed(x, tuple(order)), permuted(shape, perm))
+
+
 # Reshapes
+
+
+def reshaped_in_blocks(x: Term, perm: Perm, shape: Shape) -> Term:
+    """`Reshape(Transpose(x, perm), shape)`, with `x` reshaped instead."""
+    runs = []
+    for before, after in blocks(permuted(x.shape, perm), shape):
+        sources = [perm[axis] for axis in before]
+        neighbours = [axis for axis in range(sources[0], sources[-1] + 1) if x.shape[axis] != 1]
+        _need(sources == neighbours, "the merged axes were not neighbours")
+        runs.append((sources[0], after))
+    order = [axis for _, after in sorted(runs) for axis in after]
+    for axis in (axis for axis, dim in enumerate(shape) if dim == 1):
+        order.insert(axis, axis)
+    return transposed(reshaped(x, permuted(shape, tuple(order))), inverse(tuple(order)))
 
 
 def reshaped_first(head: Head, operands: Operands, shape: Shape) -> Term:
@@ -305,7 +331,14 @@ def _regrouped(
 
 def selected_first(head: Head, operands: Operands, cuts: Mapping[int, Cut]) -> Term:
     """A selection from `head(*operands)`, taken from the operands instead as far as its axes are carried."""
-    labels, old = labels_of(head, operands), head(*operands)
+    old = head(*operands)
+    if head.op is Reshape:
+        moved = {same_axis(old.shape, operands[0].shape, axis): cut for axis, cut in cuts.items()}
+        return Reshape(select(operands[0], moved), select(old, cuts).shape)
+    if head.op is Expand:  # to a selection, it is a sum with a tensor of that shape
+        total = selected_first(Head(Add, ()), [*operands, old], cuts)
+        return total.args[0] if total.args[0].shape == total.shape else Expand(total.args[0], total.shape)
+    labels = labels_of(head, operands)
     inner = {
         labels.result[axis]: (cut, old.shape[axis]) for axis, cut in cuts.items() if labels.carries(labels.result[axis])
     }
@@ -432,6 +465,13 @@ def expanded_last(head: Head, operands: Operands, position: int) -> Term:
 
 
 # Concatenations
+
+
+def joined(pieces: Sequence[Array], dtype: DType, sources: Operands) -> Term:
+    """A long vector made of scalars is no weight of the model, so each layer may take in a copy of it."""
+    vector = const(np.concatenate(pieces), dtype)
+    holds = frozenset().union(*(source.facts.holds for source in sources))
+    return Term(vector.op, vector.attrs, (), vector.facts._replace(holds=holds))
 
 
 def joined_first(head: Head, parts: Operands, rest: Operands, axis: int) -> Term:

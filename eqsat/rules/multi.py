@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from eqsat.graph import Mismatch
 from eqsat.ops.op import Op, Term, Variable
 from eqsat.rules.patterns import AnyOf, any_of, names_in, repeated_in
-from eqsat.rules.rule import Bindings, Equality, Function, Rule, RuleError, _instance, rule
+from eqsat.rules.rule import Bindings, Equality, Function, Rule, RuleError, instance, rule
 
 MAX_COMBINATIONS = 1024  # that are tried within one group
 
@@ -118,7 +118,7 @@ def _results(name: str, results: Any, count: int) -> tuple[Callable[[Bindings], 
     if not isinstance(results, list | tuple) or [isinstance(result, Term) for result in results] != [True] * count:
         raise RuleError(f"rule '{name}': the results are a term for each pattern, or a function that returns those")
     used = [variable for result in results for variable in names_in(result)]
-    return lambda bindings: [_instance(result, bindings) for result in results], used, ", ".join(map(str, results))
+    return lambda bindings: [instance(result, bindings) for result in results], used, ", ".join(map(str, results))
 
 
 def _parts(patterns: Sequence[Term], shared: Collection[str]) -> tuple[_Part, ...]:

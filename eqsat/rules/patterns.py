@@ -99,16 +99,22 @@ class AnyCall(AnyOf):
         return _any_call, (self.name, self.arity, tuple(self.members))
 
 
-def _any_call(name: str, arity: int, members: Collection[Op]) -> AnyCall:
+def _any_call(name: str, arity: int | None, members: Collection[Op]) -> AnyCall:
     return AnyCall(name, arity, (), lambda *operands: None, None, members=members)  # type: ignore[arg-type]
 
 
-def calls(name: str, ops: Mapping[int, Collection[Op]], operand: Term | None = None) -> list[Term]:
-    """Patterns for each of `ops`, which are given by their number of operands. `operand` may stand at any position."""
+def calls(name: str, ops: Mapping[int | None, Collection[Op]], operand: Term | None = None) -> list[Term]:
+    """Patterns for each of `ops`, which are given by their number of operands, or None for any number.
+
+    `operand` may stand at any position.
+    """
     patterns = []
     for arity, members in ops.items():
-        head, free = _any_call(name, arity, members), [variable(f"x{i}") for i in range(arity)]
-        patterns += [head(*free)] if operand is None else [head(*replaced(free, i, operand)) for i in range(arity)]
+        head, free = _any_call(name, arity, members), [variable(f"x{i}") for i in range(arity or 1)]
+        if operand is None:
+            patterns.append(head(*free) if arity else head(each(free[0])))
+        else:
+            patterns += [head(*replaced(free, i, operand)) for i in range(len(free))]
     return patterns
 
 

@@ -140,7 +140,7 @@ class Rule:
 
     def equalities(self, bindings: Bindings) -> list[Equality]:
         """What the result says of a match that the guards have let through, with its constant parts folded."""
-        made = self.result(bindings) if isinstance(self.result, Function) else _instance(self.result, bindings)
+        made = self.result(bindings) if isinstance(self.result, Function) else instance(self.result, bindings)
         checked = Tag.ROUNDING in self.tags
         if isinstance(made, Term):
             return [(bindings["root"], folded(made, checked))]
@@ -201,17 +201,17 @@ def _terms(values: Iterable[Any]) -> list[Term]:
     return terms
 
 
-def _instance(pattern: Any, bindings: Bindings) -> Any:
+def instance(pattern: Any, bindings: Bindings) -> Any:
     if not isinstance(pattern, Term) or pattern.op is Const:
         return pattern
     if pattern.op is Variable:
         return bindings[pattern.attrs[0]]
     if pattern.op is Number:
         return pattern.attrs[0]
-    operands = as_terms([_instance(arg, bindings) for arg in pattern.args])
+    operands = as_terms([instance(arg, bindings) for arg in pattern.args])
     if isinstance(pattern.op, AnyOf):
         return bindings[pattern.op.name](*operands)
-    attrs = [_instance(attr, bindings) for attr in pattern.attrs]
+    attrs = [instance(attr, bindings) for attr in pattern.attrs]
     return Term(pattern.op, pattern.op.normalized(attrs, operands) if attrs else (), operands)
 
 

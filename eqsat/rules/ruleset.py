@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Iterable, Iterator
 
 from eqsat.rules.rule import Rule, RuleError, Stage, Tag
 
@@ -73,14 +72,3 @@ class RuleSet:
 
 
 Selection = Rule | str | Tag | Stage | Iterable["Selection"]
-
-
-@runtime_checkable
-class HasRules(Protocol):
-    """A format with equalities of its own, which bring core terms into the forms that it can write."""
-
-    def rules(self) -> Sequence[Rule]: ...
-
-
-def rules_of(target: object) -> Sequence[Rule]:
-    return target.rules() if isinstance(target, HasRules) else ()

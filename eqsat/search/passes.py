@@ -30,7 +30,6 @@ from eqsat.egraph.walk import matches_at, variants
 from eqsat.ops import Dims, Op, Term
 from eqsat.rules import Rule, RuleSet, Stage
 from eqsat.rules.patterns import flatten
-from eqsat.rules.ruleset import rules_of
 from eqsat.search.schedule import Plan
 from eqsat.search.working import Cause, Move, WorkingGraph
 from eqsat.select.candidates import Selector
@@ -74,7 +73,7 @@ def greedy_passes(selector: Selector, start: Choice | None, plan: Plan) -> tuple
 class _Passes:
     def __init__(self, selector: Selector, start: Choice, plan: Plan) -> None:
         self.egraph, self.plan = selector.lowered.egraph, plan
-        self.spellers = [r for r in plan.rules if r.patterns[0].op is Dims or r in rules_of(selector.target)]
+        self.spellers = [r for r in plan.rules if r.patterns[0].op is Dims or r in selector.format.target.spellers]
         self.guard = Guard(selector)
         self.guard.accept(start.kernels)
         self.working = WorkingGraph(selector, start, self.guard, self.respell)

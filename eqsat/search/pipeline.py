@@ -130,7 +130,7 @@ def _optimized(graph: Graph, plan: Plan, search: Search, names: Names, outer: Ma
             lambda body, known: _optimized(body, inner, search, names, known),
         )
     protected = dict.fromkeys([*plan.protected, *graph.kept])
-    selector = Selector(lower(graph, outer, protected), plan.target, plan.cost, plan.sizes, plan.limits)
+    selector = Selector(lower(graph, outer, protected), plan.format, plan.cost, plan.sizes, plan.limits)
     start = as_read(selector)
     choice, stop = (outer is not None and _without_search(selector, start, plan)) or search(selector, start, plan)
     result, classes = build(selector, choice, names)

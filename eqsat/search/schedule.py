@@ -71,7 +71,7 @@ class Plan:
     cost: CostModel
     sizes: Sizes
     extractor: Extractor
-    target: Format
+    format: Format  # of the result
     budget: Budget = field(default_factory=Budget)
     deadline: float | None = None  # by time.monotonic
     protected: Collection[str] = ()
@@ -137,7 +137,7 @@ def _by_segments(selector: Selector, start: Choice, plan: Plan) -> tuple[Choice,
 
 
 def _derivation(lowered: Lowered, plan: Plan) -> tuple[Derivation, str]:
-    selector = Selector(lowered, plan.target, plan.cost, plan.sizes, plan.limits)
+    selector = Selector(lowered, plan.format, plan.cost, plan.sizes, plan.limits)
     choice, stop = _in_stages(selector, as_read(selector), plan, Guard(selector))
     return Derivation.of(lowered, choice), stop
 

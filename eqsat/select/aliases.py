@@ -20,7 +20,7 @@ def alias_prices(selector: Selector, graph: Graph, classes: Collection[str]) -> 
     """For each output of a built graph that takes an alias. `classes` has the values that candidates compute."""
     outputs, lowered, prices = set(graph.outputs).difference(classes), selector.lowered, {}
     for node in graph.nodes:
-        if node.op == selector.target.identity and (name := node.outputs[0]) in outputs:
+        if node.op == selector.format.identity and (name := node.outputs[0]) in outputs:
             term = Identity(lowered.egraph.ref(lowered.values[name]))
             written = Written(node.op, {}, [term.facts], term.facts, node.inputs, node)
             prices[name] = selector.cost.price(term, [written], selector.sizes)

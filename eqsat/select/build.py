@@ -17,13 +17,13 @@ def build(selector: Selector, choice: Choice, names: Names) -> tuple[Graph, dict
     builder = _Builder(selector, choice, names)
     for candidate in sorted(choice.candidates, key=lambda candidate: candidate.stores is None):
         builder.emit(candidate)
-    graph = selector.target.finished(builder.finish(), selector.lowered.graph)
+    graph = selector.format.target.finished(builder.finish(), selector.lowered.graph)
     return graph, {name: node for node, name in builder.names.items()}
 
 
 class _Builder:
     def __init__(self, selector: Selector, choice: Choice, fresh: Names) -> None:
-        self.lowered, self.target, self.fresh = selector.lowered, selector.target, fresh
+        self.lowered, self.format, self.fresh = selector.lowered, selector.format, fresh
         self.egraph, graph = selector.lowered.egraph, selector.lowered.graph
         find, values = self.egraph.find, self.lowered.values
         self.nodes: list[Node] = []
@@ -155,23 +155,23 @@ class _Builder:
         graph, outputs = self.lowered.graph, []
         for name in self.kept:
             source = name if name in self.named else self.name(self.lowered.values[name])
-            if source != name and name not in outputs and self.target.identity:
+            if source != name and name not in outputs and self.format.identity:
                 if source in self.constants and not self.constants[source].is_weight:
                     self.constants[name] = self.constants[source]
                 else:
-                    self.nodes.append(Node(self.target.identity, (source,), (name,), name=self.alias_name(name)))
-            outputs.append(name if self.target.identity else source)
+                    self.nodes.append(Node(self.format.identity, (source,), (name,), name=self.alias_name(name)))
+            outputs.append(name if self.format.identity else source)
         return replace(
             graph,
-            format=self.target,
+            format=self.format,
             outputs=tuple(outputs[: len(graph.outputs)]),
             nodes=tuple(self.nodes),
             constants=self.constants,
             types=self.types,
-            source=graph.source if self.target is graph.format else None,
+            source=graph.source if self.format is graph.format else None,
         ).pruned(self.kept)
 
     def alias_name(self, output: str) -> str:
         """The name of the node that did no more than name this output, if there was one."""
-        op = self.target.identity or ""
+        op = self.format.identity or ""
         return self.node_name(self.replaced.pop((self.egraph.find(self.lowered.values[output]), op), None), op)

@@ -1,4 +1,4 @@
-"""The ways in which the target format can write each class, and their prices."""
+"""The ways in which the format can write each class, and their prices."""
 
 from __future__ import annotations
 
@@ -46,8 +46,8 @@ class Candidate:
         return self.original.parts if self.original else (self.enode,)
 
 
-def spelled(term: Term, target: Format, scope: Scope) -> Steps | None:
-    """The nodes that compute a term from its Refs. A composite that the target lacks is written out."""
+def spelled(term: Term, format: Format, scope: Scope) -> Steps | None:
+    """The nodes that compute a term from its Refs. A composite that the format lacks is written out."""
     steps: Steps = {}
     pieces: dict[Term, Term] = {}
 
@@ -61,9 +61,9 @@ def spelled(term: Term, target: Format, scope: Scope) -> Steps | None:
             piece = folded(Term(part.op, part.attrs, tuple(arg for arg in args if arg is not None), part._facts))
             if piece.op is Const:
                 return piece
-            if spelling := target.spell(piece, scope):
+            if spelling := format.spell(piece, scope):
                 pieces[part], steps[piece] = piece, spelling
-            elif Trait.FUSED in part.op.traits and part.op not in target.kept_whole:
+            elif Trait.FUSED in part.op.traits and part.op not in format.kept_whole:
                 if (written_out := visit(part.op.expanded(piece.args, part.attrs))) is None:
                     return None
                 pieces[part] = written_out
@@ -96,24 +96,24 @@ class Selector:
     """Makes, prices and remembers the candidates for one e-graph."""
 
     def __init__(
-        self, lowered: Lowered, target: Format, cost: CostModel, sizes: Sizes, limits: Limits = NO_LIMITS
+        self, lowered: Lowered, format: Format, cost: CostModel, sizes: Sizes, limits: Limits = NO_LIMITS
     ) -> None:
-        self.lowered, self.target, self.cost, self.sizes, self.limits = lowered, target, cost, sizes, limits
+        self.lowered, self.format, self.cost, self.sizes, self.limits = lowered, format, cost, sizes, limits
         self._egraph, self._max_constant = lowered.egraph, limits.constant
         self._work: dict[Candidate, Work] = {}
         self._fused: dict[tuple[Candidate, ...], Candidate] = {}
         self._read = set(lowered.values.values())
         self._steps: dict[int, Steps | None] = {}
         self._candidates: dict[int, Candidate | None] = {}
-        self._gradients = Gradients(lowered, target.gradient_stops(lowered.graph)) if target.is_differentiated else None
-        same_format = target is lowered.graph.format
+        self._gradients = Gradients(lowered, format.gradient_stops(lowered.graph)) if format.is_differentiated else None
+        same_format = format is lowered.graph.format
         self.originals = [self._as_read(original) for original in lowered.originals] if same_format else []
 
     def steps(self, enode: int) -> Steps | None:
         if enode not in self._steps:
             writable = self._egraph.nodes[enode].op not in (Const, Dims, Input, Opaque, Pick)
             scope = self.lowered.analysis.scope
-            self._steps[enode] = spelled(self._egraph.term(enode), self.target, scope) if writable else None
+            self._steps[enode] = spelled(self._egraph.term(enode), self.format, scope) if writable else None
         return self._steps[enode]
 
     def needs(self, enode: int) -> list[Term]:

@@ -52,7 +52,7 @@ class Choice:
 def as_read(selector: Selector) -> Choice | None:
     """The input graph, repeated nodes and all. None where the target is another format."""
     lowered = selector.lowered
-    if selector.target is not lowered.graph.format:
+    if selector.format is not lowered.graph.format:
         return None
 
     def free(names: Iterable[str]) -> list[Candidate]:

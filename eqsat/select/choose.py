@@ -95,4 +95,4 @@ def _unwritable(selector: Selector, candidates: Sequence[Candidate]) -> EqsatErr
     lacking = [o for o in selector.lowered.originals if not writable.issuperset(map(egraph.find, o.parts))]
     opaque = [o for o in lacking if egraph.nodes[o.enode].op is Opaque]
     names = sorted({printable(original.node.op) for original in opaque or lacking})
-    return EqsatError(f"these operators have no {selector.target.name} meaning here: {', '.join(names)}")
+    return EqsatError(f"these operators have no {selector.format.name} meaning here: {', '.join(names)}")

@@ -5,75 +5,24 @@ That gives a graph one price: `x * Sigmoid(x)` costs the same whether or not a r
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 
 from eqsat import ops
 from eqsat.egraph.saturate import bindings_of
 from eqsat.egraph.state import Match
 from eqsat.egraph.walk import matches_at, variants
 from eqsat.extract.digraph import postorder
-from eqsat.graph.layouts import last_two_swapped
-from eqsat.graph.types import FLOAT32
-from eqsat.ops import Erf, Op, ReduceMean, Sqrt, Term
-from eqsat.rules import SCALAR, Rule, rule, same_type, variable, variables
+from eqsat.ops import Op
+from eqsat.rules import Rule
 from eqsat.select.candidates import Candidate, Selector
 
-x, a, b, axes, p = variables("x a b axes p")
-k = variable("k", SCALAR)
-_centred = x - ReduceMean(x, axes, True)
 _HEIGHT = 4  # nodes from a composite's telltale operator up to its result, at most
-
-
-def _scaled(x: Term) -> Term:
-    return x / Sqrt(ReduceMean(x**2, axes, True) + k) * a
-
-
-def _are_last(x: Term, axes: tuple[int, ...]) -> bool:
-    return axes == tuple(range(x.rank - len(axes), x.rank))
-
-
-def _activation(op: Op, *others: Term) -> Rule:
-    return rule(op.name, [op.expanded([x], ()), *others], op(x), when=same_type(x))
-
-
-def _norm(op: Op, pattern: Term) -> Rule:
-    """The shift costs next to nothing, so the scale stands in for it."""
-    return rule(
-        op.name,
-        pattern,
-        lambda x, a, axes: op(x, *[a] * ((op.arity or 0) - 1), len(axes), 0),
-        when=[same_type(x), _are_last],
-    )
-
-
-_step = Erf(x / math.sqrt(2)) + 1
-# By an operator that each has and that is rare elsewhere. Of two that overlap, the larger comes first.
-FUSIONS: Mapping[Op, Sequence[Rule]] = {
-    Erf: [_activation(ops.Gelu, x * 0.5 * _step)],
-    ops.Tanh: [_activation(ops.TanhGelu)],
-    ops.Sigmoid: [_activation(ops.Swish)],
-    ops.HardSigmoid: [_activation(ops.HardSwish)],
-    Sqrt: [
-        _norm(ops.LayerNorm, _scaled(_centred) + b),
-        _norm(ops.LayerNorm, _scaled(_centred)),
-        _norm(ops.RMSNorm, _scaled(x)),
-    ],
-    ops.Transpose: [
-        rule(
-            "TransposedMatMul",
-            a @ ops.Transpose(b, p),
-            ops.TransposedMatMul(a, b),
-            when=lambda a, p: len(p) > 2 and a.rank > 2 and p == last_two_swapped(len(p)),
-            dtypes=[FLOAT32],
-        )
-    ],
-}
 
 
 def fusions(selector: Selector, graph: Iterable[Candidate]) -> list[Candidate]:
     """For each composite that the graph spells out, a candidate whose members are its nodes."""
     finder, found, taken = _Finder(selector, graph), [], set[Candidate]()
-    for telltale, rules in FUSIONS.items():
+    for telltale, rules in selector.format.target.fusions.items():
         roots = finder.above(telltale)
         for group in (group for each in rules for root in roots for group in finder.groups(each, root)):
             if taken.isdisjoint(group.members) and group.cost < math.fsum(member.cost for member in group.members):

@@ -9,11 +9,11 @@ from eqsat.egraph.state import EGraphState
 from eqsat.extract import Problem, greedy
 from eqsat.graph import Graph, Node
 from eqsat.graph.constants import Literal
+from eqsat.library import LIBRARY
 from eqsat.listing.formulas import SHORT
 from eqsat.listing.program import Program
 from eqsat.ops import Term, Trait
 from eqsat.ops.op import ref
-from eqsat.rewrites import LIBRARY
 from eqsat.rules import CONSTANT, Stage, rule, variable, variables
 
 WINDOW = 24  # nodes; a formula of more is no easier to read than the listing

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable
 class EqsatError(Exception):
     """Bad input or an impossible request. The message is one line that names the file and the cause."""
 
+    is_located = False  # whether the message names the file that it is about
+
 
 def brief(error: BaseException, limit: int = 300) -> str:
     """Another library's message, as one printable line."""

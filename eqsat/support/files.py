@@ -19,7 +19,9 @@ _opened: ContextVar[list[Path]] = ContextVar("opened")
 
 
 def failure(path: PathLike, cause: str) -> EqsatError:
-    return EqsatError(f"{printable(str(path))}: {cause}")
+    error = EqsatError(f"{printable(str(path))}: {cause}")
+    error.is_located = True
+    return error
 
 
 def open_input(path: Path) -> IO[bytes]:
@@ -124,9 +126,10 @@ def named(model: object, message: str) -> str:
 
 @contextmanager
 def about(model: object) -> Iterator[None]:
-    """Puts the model's path before an error's message."""
+    """Puts the model's path before an error's message, unless that names a file already."""
     try:
         yield
     except EqsatError as error:
-        error.args = (named(model, str(error)),)
+        if not error.is_located and isinstance(model, str | os.PathLike):
+            error.args, error.is_located = (named(model, str(error)),), True
         raise

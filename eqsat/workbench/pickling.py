@@ -13,7 +13,7 @@ from eqsat.rules import Rule
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
-        from eqsat.rewrites import LIBRARY
+        from eqsat.library import LIBRARY
 
         super().__init__(file)
         self.library = set(LIBRARY)
@@ -25,7 +25,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _library_rule(name: str) -> Rule:
-    from eqsat.rewrites import LIBRARY
+    from eqsat.library import LIBRARY
 
     rule: Rule = LIBRARY[name]
     return rule

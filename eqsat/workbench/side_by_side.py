@@ -13,7 +13,7 @@ from typing import Any
 
 from eqsat.api.optimizer import optimize
 from eqsat.api.options import selected_rules
-from eqsat.cost import Cost, Sizes, cost_model
+from eqsat.cost import Cost, Sizes, check_cost
 from eqsat.formats import load
 from eqsat.formats.onnx.format import Onnx
 from eqsat.formats.onnx.runtime import has_onnxruntime
@@ -67,7 +67,7 @@ def compare(
     """
     check_names(options, OPTIONS, "option")
     selected_rules(options.get("rules"), options.get("skip", ()))  # a mistake here is an error, and not a row
-    cost_model(cost)
+    check_cost(cost)
     if threads < 1:
         raise EqsatError(f"threads must be at least 1, and is {threads}")
     models = named(models)

@@ -14,13 +14,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from eqsat.rewrites import LIBRARY
 from onnx import helper
 
 from eqsat import ops
 from eqsat.egraph.origins import keeps_finite, may_be_huge
 from eqsat.egraph.state import EGraphState
 from eqsat.graph import Mismatch, dims
+from eqsat.library import LIBRARY
 from eqsat.ops.interpreter import parts_of
 from eqsat.rules import FINITE
 from eqsat.rules.patterns import AnyCall, subterms

@@ -2,11 +2,10 @@
 
 import contextlib
 
-from eqsat.rewrites import LIBRARY
-
 from eqsat import ops
 from eqsat.graph import Mismatch
 from eqsat.graph.types import BOOL, INT64
+from eqsat.library import LIBRARY
 from eqsat.ops.bounds import widest
 from eqsat.ops.format import Scope
 from eqsat.ops.op import Ref

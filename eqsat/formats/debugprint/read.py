@@ -15,13 +15,14 @@ from eqsat.formats.debugprint.labels import Operator
 from eqsat.formats.debugprint.sizes import with_equal_sizes
 from eqsat.formats.debugprint.theano import Record
 from eqsat.formats.debugprint.tree import Entry, Mention, parse
-from eqsat.formats.text import Text, about, quoted
+from eqsat.formats.text import Text, quoted
 from eqsat.formats.vocabulary import check_shape
 from eqsat.graph import Constant, Graph, Mismatch, Names, Node, TensorType, dims
 from eqsat.graph.constants import SMALL, constant
 from eqsat.graph.graph import in_execution_order
 from eqsat.graph.types import INT64, NUMBERS
 from eqsat.support.errors import EqsatError
+from eqsat.support.files import about
 
 
 def read(path: Path) -> Graph:

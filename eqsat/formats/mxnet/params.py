@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.formats.text import Located
 from eqsat.formats.vocabulary import is_possible
 from eqsat.graph import Constant
 from eqsat.graph.constants import SMALL, Blob, Stored, literal
 from eqsat.graph.limits import MAX_RANK
-from eqsat.support.errors import printable
+from eqsat.support.errors import EqsatError, printable
 from eqsat.support.files import failure, open_input
 
 MAGIC, CPU, DENSE = 0x112, 1, 0
@@ -74,8 +73,8 @@ class _Cursor:
         self.blob = Blob(open_input(path), str(path))
         self.size, self.start, self.stop = self.blob.size, 0, 0  # `start` and `stop` enclose the last item
 
-    def error(self, cause: str) -> Located:
-        return Located(str(failure(self.blob.name, f"byte {self.start}: {cause}")))
+    def error(self, cause: str) -> EqsatError:
+        return failure(self.blob.name, f"byte {self.start}: {cause}")
 
     def skip(self, count: int) -> int:
         self.start, self.stop = self.stop, self.stop + count

@@ -22,13 +22,13 @@ from eqsat.formats.mxnet.records import (
     value_of,
 )
 from eqsat.formats.mxnet.shapes import WEIGHTED
-from eqsat.formats.text import Text, about, quoted
+from eqsat.formats.text import Text, quoted
 from eqsat.formats.vocabulary import MAX_RESULTS, check_values, is_possible
 from eqsat.graph import Constant, Graph, Names, Node, TensorType, dims
 from eqsat.graph.limits import check_nodes
 from eqsat.graph.types import FLOAT32
 from eqsat.support.errors import EqsatError, printable
-from eqsat.support.files import entry_of
+from eqsat.support.files import about, entry_of
 
 _DIALECTS = ("param", "attr", "attrs")
 _NODE_KEYS = {"op", "name", "inputs", "backward_source_id", "control_deps", *_DIALECTS}

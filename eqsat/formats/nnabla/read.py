@@ -8,14 +8,14 @@ from eqsat.formats.nnabla import archive, parameters
 from eqsat.formats.nnabla.format import NNabla
 from eqsat.formats.nnabla.records import BATCH, HDF5, PROTOBUF, FunctionRecord, Note, Parameter, Project, sizes_of
 from eqsat.formats.nnabla.syntax import Message, parse
-from eqsat.formats.text import Text, about, quoted
+from eqsat.formats.text import Text, quoted
 from eqsat.formats.vocabulary import MAX_RESULTS, is_possible
 from eqsat.graph import Graph, Node, TensorType
 from eqsat.graph.graph import in_execution_order
 from eqsat.graph.limits import MAX_RANK, check_nodes
 from eqsat.graph.types import FLOAT32
 from eqsat.support.errors import EqsatError
-from eqsat.support.files import open_input
+from eqsat.support.files import about, open_input
 
 
 def read(path: Path) -> Graph:

@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-import copy
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from onnx.defs import onnx_opset_version
 
 from eqsat.formats.onnx import control_flow, inference, kernels, meanings, opaque, runtime, sequences, spellings, write
-from eqsat.formats.onnx import recurrent as recurrent  # it registers its meanings and spellings
+from eqsat.formats.onnx import quantization as quantization  # it registers its meanings and spellings
+from eqsat.formats.onnx import recurrent as recurrent  # likewise
 from eqsat.formats.onnx import resize as resize  # likewise
 from eqsat.formats.onnx.attachments import attachments
-from eqsat.formats.onnx.misfusions import unfusable
 from eqsat.formats.onnx.remarks import hindrances
-from eqsat.formats.onnx.targets import OTHER_TOOLS, RUNTIME, quantizer_warning
 from eqsat.graph import Constant, DType, Graph, Node
 from eqsat.ops import Facts, Op, Term, declared
 from eqsat.ops.format import Attachment, Format, Runner, Scope, Spelling
 from eqsat.support.errors import EqsatError
+from eqsat.targets.onnx_runtime import ONNX_RUNTIME
 
 DEFAULT_OPSET = 18
 
 
 class Onnx(Format):
     name = "ONNX"
+    target = ONNX_RUNTIME
     identity = "Identity"
     holds_to_dim_names = False
 
@@ -36,7 +36,6 @@ class Onnx(Format):
         self.notes: dict[str, ValueInfoProto] = {}  # the types that the file claims for inner values
         self.external = False  # whether weights are kept in a file of their own
         self.opset = next((entry.version for entry in shell.opset_import if entry.domain in ("", "ai.onnx")), 0)
-        self.target = RUNTIME
         self._in_use: set[tuple[str, DType]] = set()
 
     @classmethod
@@ -66,8 +65,8 @@ class Onnx(Format):
             return None
         op, dtype = spelling.op, _worked_on(spelling.op, spelling.operands, term)
         # Whatever runs the input has a kernel for what the input uses.
-        available = kernels.is_standard if (op, dtype) in self._in_use else self.target.has_kernel
-        return spelling if available(op, self.opset, dtype) else None
+        is_runnable = (op, dtype) in self._in_use or self.target.has_kernel(op, self.opset, dtype)
+        return spelling if is_runnable and kernels.is_standard(op, self.opset, dtype) else None
 
     def has(self, composite: Op) -> bool:
         return self.opset >= spellings.SINCE.get(composite, math.inf)
@@ -90,17 +89,6 @@ class Onnx(Format):
     def is_random(self, node: Node) -> bool:
         return node.op in opaque.RANDOM
 
-    def pinned(self, graph: Graph) -> Collection[Node]:
-        return self.target.kept(graph)
-
-    def finished(self, graph: Graph, original: Graph) -> Graph:
-        return unfusable(graph, original, self.opset)
-
-    def for_other_tools(self) -> Onnx:
-        other = copy.copy(self)
-        other.target = OTHER_TOOLS
-        return other
-
     def branches(self, node: Node) -> Sequence[Graph]:
         return control_flow.branches(node)
 
@@ -112,9 +100,6 @@ class Onnx(Format):
 
     def remarks(self, graph: Graph) -> Sequence[str]:
         return list(hindrances(graph, self.shell, self.opset))
-
-    def warnings(self, before: Graph, after: Graph) -> Sequence[str]:
-        return [*quantizer_warning(before, after)] if isinstance(before.format, Onnx) else ()
 
     def save(self, graph: Graph, path: Path) -> None:
         write.save(self, graph, path)

@@ -10,7 +10,6 @@ import numpy as np
 from onnx import AttributeProto
 
 from eqsat import ops
-from eqsat.formats.onnx.kernels import COMPUTED
 from eqsat.formats.onnx.nodes import schema_of
 from eqsat.formats.onnx.tensors import dtype_of
 from eqsat.graph import Constant, Dim, Mismatch, Node, Shape, dims
@@ -26,6 +25,7 @@ from eqsat.ops.grids import Grids, Run, assigned, selected
 from eqsat.ops.indexing import rows_at
 from eqsat.ops.layout import WHOLE, window
 from eqsat.ops.reductions import spatial_axes
+from eqsat.targets.onnx_runtime.kernels import COMPUTED
 
 OLDEST_OPSET = 7
 

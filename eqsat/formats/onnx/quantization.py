@@ -1,20 +1,16 @@
-"""QuantizeLinear and DequantizeLinear: their meanings and spellings, and the groups that runtimes fuse with them."""
-
-from collections import defaultdict
+"""QuantizeLinear and DequantizeLinear: their meanings and spellings."""
 
 import numpy as np
 
 from eqsat import ops
 from eqsat.formats.onnx.meanings import Read, means
 from eqsat.formats.onnx.spellings import Context, spells
-from eqsat.graph import Graph, Node
 from eqsat.graph.types import FLOAT32, INTEGERS, aligned
 from eqsat.ops import Term
 from eqsat.ops.format import Spelling
 from eqsat.ops.quantization import Dequantize, Quantize
 
 PER_AXIS_SINCE = 13
-PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 @means("QuantizeLinear DequantizeLinear", "axis saturate")
@@ -49,30 +45,3 @@ def _spelling(context: Context, term: Term, x: Term, scale: Term, zero: Term) ->
         return None
     parameters = (ops.const(part.array.reshape([-1] * len(axes))) for part in (scale, zero))
     return Spelling(f"{term.op.name}Linear", [x, *parameters], {"axis": axes[0]} if axes else {})
-
-
-def fused_groups(graph: Graph) -> list[Node]:
-    """Runtimes fuse an operator with the dequantization before it and the quantization after it.
-
-    A Transpose is not among them, since it works on the integers just as well.
-    """
-    dequantizers = {name: node for node in graph.nodes if node.op == "DequantizeLinear" for name in node.outputs}
-    made = {name: node for node in graph.nodes if node.op == "QuantizeLinear" for name in node.outputs}
-    users = defaultdict(list)
-    for node in graph.nodes if dequantizers else ():
-        for name in node.inputs:
-            users[name].append(node)
-
-    def after(node: Node, *wanted: str) -> list[Node]:
-        return [user for name in node.outputs for user in users[name] if user.op in wanted]
-
-    groups = []
-    for node in (user for name in dequantizers for user in users[name] if user.op != "Transpose"):
-        clamps = [clamp for clamp in after(node, "Relu", "Clip") if after(clamp, "QuantizeLinear")]
-        quantizers = [quantizer for last in (node, *clamps) for quantizer in after(last, "QuantizeLinear")]
-        if node.op in PRODUCTS or quantizers:
-            before = [dequantizers[name] for name in node.inputs if name in dequantizers]
-            # With anything between the two of a pair, the runtime no longer sees that it may compute in integers.
-            pairs = [made[first.inputs[0]] for first in before if node.op in PRODUCTS and first.inputs[0] in made]
-            groups += [*pairs, *before, node, *clamps, *quantizers]
-    return groups

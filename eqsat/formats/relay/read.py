@@ -20,12 +20,13 @@ from eqsat.formats.relay.syntax import (
     read_type,
     scalar_text,
 )
-from eqsat.formats.text import Text, about, quoted
+from eqsat.formats.text import Text, quoted
 from eqsat.formats.vocabulary import MAX_RESULTS, check_values
 from eqsat.graph import Constant, Graph, Names, Node, TensorType
 from eqsat.graph.limits import check_nodes
 from eqsat.graph.types import UNKNOWN
 from eqsat.support.errors import EqsatError
+from eqsat.support.files import about
 
 _CONTROL = frozenset({"fn", "if", "match", "ref", "ref_read", "ref_write"})
 

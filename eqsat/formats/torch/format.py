@@ -7,30 +7,27 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from eqsat.cost import CostModel
 from eqsat.formats.torch import capture, effects, matrices, meanings, program, runtime, spellings  # noqa: F401
-from eqsat.formats.torch.prices import EagerLatency
 from eqsat.formats.torch.records import Source
-from eqsat.formats.torch.rules import RULES
-from eqsat.formats.torch.training import StepLatency
 from eqsat.graph import Graph, Node
 from eqsat.graph.types import BOOL
 from eqsat.ops import Causal, Facts, FusedAttention, LayerNorm, Op, RMSNorm, Term
 from eqsat.ops.facts import of_type
 from eqsat.ops.format import Feeds, Format, Runner, Scope, Spelling
-from eqsat.rules import Rule
 from eqsat.support.errors import EqsatError
 from eqsat.support.files import failure, replacing
+from eqsat.targets.pytorch import EAGER_PYTORCH
 
 
 class Torch(Format):
     name = "PyTorch"
+    target = EAGER_PYTORCH
     kept_whole = (Causal,)  # written out, it would take the square of a sequence's length
     identity = "aten.clone"  # the caller may write to an output, so it cannot be another name for an input
 
     def __init__(self, source: Source) -> None:
         self.source, self.is_differentiated = source, source.is_differentiated
-        self.runtime = runtime.Runtime(source)
+        self.runtime, self.parameters = runtime.Runtime(source), source.constants.values()
 
     def meaning(self, node: Node, operands: Sequence[Term | None], scope: Scope) -> Term | None:
         trainable, term = self.is_differentiated, None
@@ -53,12 +50,6 @@ class Torch(Format):
 
     def has(self, composite: Op) -> bool:
         return composite in (LayerNorm, RMSNorm, FusedAttention)
-
-    def rules(self) -> Sequence[Rule]:
-        return RULES
-
-    def prices(self) -> CostModel:
-        return (StepLatency if self.is_differentiated else EagerLatency)(self.source.constants.values())
 
     def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
         if node.source is None:

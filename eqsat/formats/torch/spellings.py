@@ -14,7 +14,6 @@ from eqsat import ops
 from eqsat.formats.torch.layers import NEAREST, UPSAMPLERS, is_whole_ratio
 from eqsat.formats.torch.meanings import LOGIC, PAD_MODES, UNARY
 from eqsat.formats.torch.records import Operand
-from eqsat.formats.torch.rules import Linear
 from eqsat.formats.torch.tensors import TORCH_DTYPES
 from eqsat.graph import Dim, DType, Node, Shape, Sym, dims
 from eqsat.graph.constants import Literal, Rounded
@@ -23,6 +22,7 @@ from eqsat.ops import Interpolation, Op, Sliding, Term, statistics
 from eqsat.ops.composites import SIXTH
 from eqsat.ops.format import Spelling
 from eqsat.ops.layout import END, WHOLE, window
+from eqsat.targets.pytorch.rules import Linear
 
 Speller = Callable[..., Spelling | None]  # of the term, its operands and its attributes
 SPELLERS: dict[Op, Speller] = {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from eqsat.formats.text import Text, about, quoted
+from eqsat.formats.text import Text, quoted
 from eqsat.formats.wolfram import textual, wlnet
 from eqsat.formats.wolfram.expression import (
     FALSE,
@@ -31,7 +31,7 @@ from eqsat.graph.graph import in_execution_order
 from eqsat.graph.limits import check_nodes
 from eqsat.graph.types import FLOAT32
 from eqsat.support.errors import EqsatError
-from eqsat.support.files import open_input
+from eqsat.support.files import about, open_input
 
 LONGEST = 64  # numbers in a packed list that an attribute spells out
 Port = tuple[str, ...]  # the arguments of a NetPath

@@ -48,6 +48,18 @@ def _subsampled_images() -> Iterator[Term]:
     yield from (x[:, :, ::2, ::2], x[:, :, ::3, ::2], x[:, :, 1::2, ::2], x[:, ::2, ::2, ::2])
 
 
+def _pixel_slices() -> Iterator[Term]:
+    x, w = tensor("x", ["m", 2, 4, 2]), np.random.default_rng(0).normal(size=(2, 8, 2, 1))
+    for places in (((0, 0), (0, 1), (1, 0), (1, 1)), ((0, 1), (1, 0), (1, 1), (0, 0))):
+        yield Conv(Concat([x[:, :, row::2, column::2] for row, column in places], 1), w, pads=((1, 0), (0, 0)))
+
+
+def _batched_pixels() -> Iterator[Term]:
+    x, w = tensor("x", [2, 2, 3, 2, 2, 3]), np.random.default_rng(0).normal(size=(1, 2, 2, 2))
+    for perm in ((3, 5, 0, 1, 2, 4), (0, 5, 3, 1, 2, 4)):
+        yield Conv(ops.Reshape(ops.Transpose(x, perm), (12, 2, 3, 2)), w, pads=((1, 0), (0, 0)))
+
+
 def _contractions() -> Iterator[Term]:
     a, b, u, v = tensor("a", [4, 4]), tensor("b", [4, 4]), tensor("u", [4, 1]), tensor("v", [4])
     small = tensor("small", [2, 2])
@@ -93,7 +105,9 @@ BY_RULE = {
     "rotary": _rotations,
     "conv-as-image": _sequence_convolutions,
     "fuse-blocks": _block_shuffles,
-    "pad-infinity-into-max-pool": _padded_pools,
+    "pad-into-max-pool": _padded_pools,
+    **dict.fromkeys(("slices-are-blocks", "slices-into-kernel"), _pixel_slices),
+    "batch-is-dilation": _batched_pixels,
     "slice-is-pool": _subsampled_images,
     **dict.fromkeys(("sum-is-product", "contract", "norm-of-product"), _contractions),
     **dict.fromkeys(("skip-zeros", "contract-without-zeros"), _sparse_products),

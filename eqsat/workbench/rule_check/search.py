@@ -46,7 +46,7 @@ def check(rule: Rule | Op, examples: Iterable[Term | Graph] = (), *, trials: int
 
 def _check_laws(op: Op, examples: Sequence[Term | Graph], trials: int, seed: int) -> Verdict:
     """Some laws find no axis of an operator to move along, so it is enough that one fires."""
-    from eqsat.rewrites import LIBRARY
+    from eqsat.library import LIBRARY
 
     laws = [instance for rule in LIBRARY if (instance := rule.instances().get(op))]
     if not laws:

@@ -1,0 +1,5 @@
+"""What a result is for. Each target is one package here; docs/architecture.md says how to add another."""
+
+from eqsat.targets.target import Target
+
+__all__ = ["Target"]

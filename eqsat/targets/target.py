@@ -1,0 +1,52 @@
+"""All that the search knows of the runtime in which a result will run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from eqsat.cost import CostModel
+from eqsat.graph import DType, Graph, Node
+from eqsat.ops import Op
+from eqsat.ops.format import Format
+from eqsat.rules import Rule
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Target:
+    name: str
+    prices: Callable[[Format], CostModel]  # the cost model "latency", for a model in this format
+    rules: Sequence[Rule] = ()  # they select its kernels, and run beside the algebra's
+    spellers: Sequence[Rule] = ()  # they give the only forms that it can run, so a user cannot skip them
+    # The pieces that the runtime fuses by itself, by an operator that each has and that is rare elsewhere.
+    fusions: Mapping[Op, Sequence[Rule]] = field(default_factory=dict)
+    # Of an ONNX operator, the opset, and the element type that it works on.
+    has_kernel: Callable[[str, int, DType], bool] = lambda op, opset, dtype: True
+    kept: Callable[[Graph], Collection[Node]] = lambda graph: ()  # nodes that must keep their spelling
+    looked_for: Callable[[Graph], Collection[Node]] = lambda graph: ()  # further ones, for its fusers and quantizers
+    # Of a result and its input: the result without spellings that the runtime gets wrong, and notes for the report.
+    finished: Callable[[Graph, Graph], Graph] = lambda graph, original: graph
+    warnings: Callable[[Graph, Graph], Iterable[str]] = lambda graph, original: ()
+
+    def __repr__(self) -> str:
+        return f"<target {self.name}>"
+
+    def conservative(self) -> Target:
+        """For a result that goes on to fusers or quantizers, which need more of its spelling kept."""
+        return replace(self, kept=lambda graph: [*self.kept(graph), *self.looked_for(graph)])
+
+
+def aimed(graph: Graph, format: Format, target: Target) -> tuple[Graph, Format]:
+    """A graph and the format in which it is to be written, both set to this target."""
+    other = format.aimed_at(target)
+    return (_in_format(graph, other) if graph.format is format else graph), other
+
+
+def _in_format(graph: Graph, format: Format) -> Graph:
+    nodes = (
+        replace(node, attrs={**node.attrs, **{key: _in_format(body, format) for key, body in node.bodies.items()}})
+        if node.bodies
+        else node
+        for node in graph.nodes
+    )
+    return replace(graph, format=format, nodes=tuple(nodes))
