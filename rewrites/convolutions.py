@@ -351,6 +351,8 @@ real(
 )
 real("blocks-into-kernel", Conv(SpaceToDepth(x, size), w, sliding, 1), as_larger_kernel, "Conv(x, a larger kernel)")
 pixels = Concat(each(Slice(x, windows), same=[x]), 1)
-real("slices-into-kernel", Conv(pixels, w, sliding, 1), slices_into_kernel, "Conv(x, a larger kernel)")
+simplify(
+    "slices-into-kernel", Conv(pixels, w, sliding, 1), slices_into_kernel, "Conv(x, a larger kernel)", tags=ROUNDING
+)
 batched = Reshape(Transpose(x, p), s)
 real("batch-is-dilation", Conv(batched, w, sliding, groups), as_dilation, "a dilated Conv of the whole image, laid out")

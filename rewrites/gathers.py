@@ -6,8 +6,8 @@ import numpy as np
 
 from eqsat.graph import Shape, dims
 from eqsat.graph.constants import SMALL
-from eqsat.graph.types import INT32, INT64, replaced
-from eqsat.ops import Cast, Concat, Gather, Range, Reshape, Slice, Term, const
+from eqsat.graph.types import INT32, INT64, aligned, replaced
+from eqsat.ops import Cast, Concat, Expand, Gather, GatherElements, Range, Reshape, Slice, Term, const
 from eqsat.ops.layout import END, WHOLE
 from eqsat.rules import each, shaped, widened
 from eqsat.rules.moves import between, reshaped, sliced
@@ -63,6 +63,16 @@ def reshape_indices(x: Term, y: Term, s: Shape) -> Term | None:
     return Gather(x, reshaped(y, shape), 0) if fits else None
 
 
+def whole_rows(root: Term, x: Term, y: Term, axis: int) -> Term | None:
+    """The index is the same along every other axis."""
+    length = root.shape[axis]
+    if aligned(y.shape, x.rank) != replaced((1,) * x.rank, axis, length) or root.shape != replaced(
+        x.shape, axis, length
+    ):
+        return None
+    return Gather(x, reshaped(y, (length,)), axis) if dims.all_positive(replaced(x.shape, axis, 1)) else None
+
+
 simplify, explore = GATHERS.simplify, GATHERS.explore
 
 explore("gather-is-slice", Gather(x, c, axis), gather_as_slice, "a Slice, where c counts upwards")
@@ -92,3 +102,4 @@ simplify(
     "narrow-indices", Gather(x, Cast(y, t), axis), Gather(x, y, axis), when=lambda y, t: (y.dtype, t) == (INT32, INT64)
 )
 LAYOUT.both("reshape-indices", Reshape(Gather(x, y, 0), s), reshape_indices, "Gather(x, Reshape(y), 0)")
+simplify("elements-are-rows", GatherElements(x, Expand(y, s), axis), whole_rows, "Gather(x, y as a vector)")

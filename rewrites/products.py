@@ -10,13 +10,14 @@ from eqsat.graph import Constant, Shape, dims
 from eqsat.graph.constants import SMALL
 from eqsat.graph.layouts import Perm, inverse, permuted
 from eqsat.graph.types import FLOAT16, FLOATS, NUMBERS, aligned
-from eqsat.ops import Concat, Const, Expand, MatMul, Pick, Reshape, Slice, Split, Term, Transpose
+from eqsat.ops import Concat, Const, Div, Expand, MatMul, Mul, Neg, Pick, Reshape, Slice, Split, Sub, Term, Transpose
 from eqsat.ops.facts import concrete
 from eqsat.ops.layout import WHOLE, Window
 from eqsat.rules import FINITE, ROUNDING, Head, Kind, each, full, same_type, shaped, variable, widened, zeros
 from eqsat.rules.guards import along, are_distinct, are_matrices, are_variables, fits_product, laid
 from eqsat.rules.moves import distributed, reshaped, reshaped_last, sliced, transposed
 from eqsat.rules.ranges import RING, differenced, is_moderate, is_scale, never_grows, never_shrinks
+from eqsat.rules.structures import Definition
 
 from .common import a, axis, b, c, k, p, plus, s, t, v, w, windows, x, y, z
 from .families import PRODUCTS
@@ -81,6 +82,12 @@ def may_be_reused(a: Term, b: Term, x: Term) -> bool:
     """A weight is left alone, or it would be distributed over every term of a chain of residual sums."""
     is_weight = x.facts.value is not None and x.value.is_weight
     return max(a.rank, x.rank) <= 2 and are_alike(a, b) and are_variables(a, b) and not is_weight
+
+
+def subtracted(plus: Head, a: Term, b: Term, definition: Definition) -> list[Term]:
+    """The terms of a difference, in any spelling. They may share an offset, which it takes out."""
+    is_difference = plus.op is Sub or any(definition(term).op in (Neg, Mul, Div, Sub) for term in (a, b))
+    return [a, b] if is_difference else []
 
 
 def plus_input(x: Term, w: Term) -> Term | None:
@@ -182,7 +189,7 @@ half = partial(explore, tags=ROUNDING, dtypes=[FLOAT16], bounded=[x])
 half("merge-half-weights", (x @ w) @ v, x @ (w @ v), when=lambda w, v: w.rank == v.rank == 2)
 half("merge-half-layers", (x @ w + c) @ v, as_one_layer, "x @ (w @ v) + c @ v", when=is_moderate)
 # These pay only where the graph needs the two products anyway.
-REUSED: dict[str, Any] = {"when": may_be_reused, "bounded": [a, b, x], "rounded": [a, b]}
+REUSED: dict[str, Any] = {"when": may_be_reused, "bounded": [a, b, x], "rounded": subtracted}
 ring("distribute-left", x @ plus(a, b), plus(x @ a, x @ b), **REUSED)
 ring("distribute-right", plus(a, b) @ x, plus(a @ x, b @ x), **REUSED)
 ring("like-terms-past-sum", plus(x @ a, z) + x @ b, plus(x @ a + x @ b, z), bounded=[z])

@@ -1,18 +1,27 @@
 """Tensors of dimensions: equal contents are one value, and there are several ways to compute one."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
-from eqsat.graph import Dim, Shape, Sym, dims
-from eqsat.graph.types import INT64
-from eqsat.ops import Add, Concat, Dims, Div, Gather, Max, Min, Mod, Mul, Op, Range, Reshape, ShapeOf, Term, const
-from eqsat.rules import Kind, variable
+import numpy as np
 
-from .common import k, p, q, s, t
+from eqsat.graph import Array, Dim, Mismatch, Shape, Sym, dims
+from eqsat.graph.layouts import Perm
+from eqsat.graph.types import INT64
+from eqsat.ops import Add, Dims, Div, Max, Min, Mod, Mul, Op, Range, Term, const
+from eqsat.ops.facts import concrete
+from eqsat.ops.layout import Concat, Gather, Reshape, ShapeOf, Slice, Transpose
+from eqsat.rules import Kind, variable
+from eqsat.rules.moves import between, reshaped
+from eqsat.rules.structures import Definition
+
+from .common import k, p, q, s, t, x
 from .families import SHAPES
 
 DimSource = Callable[[Dim | Shape], tuple[Term, int] | None]
 
+MOST_ITEMS = 16
 contents = variable("contents")
 known = variable(
     "known",
@@ -126,6 +135,29 @@ def apart_from_numbers(contents: Shape, s: Shape) -> Iterator[Term]:
         yield Concat([tensor(run, (len(run),)) for run in runs], 0)
 
 
+def numbered(x: Term, definition: Definition, items: list[tuple[Term, int]]) -> Array:
+    """For each element of `x`, the number in `items` of the value and the place from which it was moved."""
+    term, first = definition(x), len(items)
+    if term.op in (Reshape, Transpose, Slice, Concat) and not x.facts.value:
+        return np.asarray(term.op.run([numbered(arg, definition, items) for arg in term.args], term.attrs))
+    if first + (size := math.prod(concrete(x.shape))) > MOST_ITEMS:
+        raise Mismatch("it is no short list of sizes")
+    items += [(reshaped(x, (size,)), place) for place in range(size)]
+    return np.arange(first, len(items)).reshape(concrete(x.shape))
+
+
+def rejoined(root: Term, x: Term, p: Perm, definition: Definition) -> Term | None:
+    """Exporters shuffle the amounts of a pad, of which some may be known only at run time."""
+    items: list[tuple[Term, int]] = []
+    concrete(root.shape)
+    parts = [
+        between(items[i][0], 0, items[i][1], items[i][1] + 1) for i in numbered(Transpose(x, p), definition, items).flat
+    ]
+    runs = ((is_known, [*run]) for is_known, run in itertools.groupby(parts, lambda part: bool(part.facts.value)))
+    parts = [part for is_known, run in runs for part in ([Concat(run, 0)] if is_known else run)]
+    return reshaped(Concat(parts, 0), root.shape) if parts and root.facts.elements is None else None
+
+
 simplify = SHAPES.simplify
 
 simplify("known-dims", known, lambda root: Dims(root.facts.elements, root.shape), "those dimensions")
@@ -141,3 +173,10 @@ simplify(
 )
 simplify("calculate-dims", Dims(contents, s), at_once, "one formula for all, or a remainder")
 simplify("join-calculated-dims", Dims(contents, s), apart_from_numbers, "a concatenation of formulas and numbers")
+simplify(
+    "join-moved-items",
+    Reshape(Transpose(x, p), s),
+    rejoined,
+    "a Concat of the items in their new order",
+    dtypes=[INT64],
+)

@@ -61,6 +61,7 @@ class Sizes:
         self.told = {name: ends_of(size) for name, size in told.items()}
         self.named.update((name, math.isqrt(max(low, 1) * high)) for name, (low, high) in self.told.items())
         self._shapes: dict[Shape | None, tuple[int, ...]] = {None: (LENGTH,)}
+        self.typical = self  # also of the copies that `at` makes
 
     def at(self, named: Mapping[str, int]) -> Sizes:
         """With other sizes for some dimensions."""

@@ -91,7 +91,7 @@ def _join(graph: Graph, stems: Mapping[Place, str], names: Mapping[Place, str], 
     for node in graph.nodes:
         analysis.add(node)
         meaning = analysis.meanings.get(node)
-        for sizes in _in_unknown_reshape(node, analysis) if meaning is None else _meetings(meaning):
+        for sizes in _in_unknown(node, analysis) if meaning is None else _meetings(meaning):
             known = [item for dim in sizes for item in (forms.get(met.leader(dim)) or _form(dim, stem)).items()]
             for dim in sizes:
                 met.join(sizes[0], dim)
@@ -126,10 +126,13 @@ def _meetings(meaning: Term) -> Iterator[list[Dim]]:
                 yield list(parts)
 
 
-def _in_unknown_reshape(node: Node, analysis: Analysis) -> Iterator[list[Dim]]:
-    """A Reshape has no meaning while a computed 0 might copy a namesake's size."""
-    if node.op == "Reshape" and len(node.inputs) == 2:
-        x, shape = (analysis.facts[name] for name in node.inputs)
+def _in_unknown(node: Node, analysis: Analysis) -> Iterator[list[Dim]]:
+    """Of the operators that have no meaning until their namesakes are known to be equal."""
+    operands = [analysis.facts[name] for name in node.inputs if name]
+    if node.op == "EyeLike" and operands:  # it pairs each row with the column of that number
+        yield [*(operands[0].shape or ())]
+    if node.op == "Reshape" and len(operands) == 2:  # a computed 0 might copy a namesake's size
+        x, shape = operands
         if x.shape and shape.contents and isinstance(x.shape[0], Sym) and isinstance(shape.contents[0], Sym):
             yield [x.shape[0], shape.contents[0]]
 

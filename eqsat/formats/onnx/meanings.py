@@ -15,7 +15,7 @@ from eqsat.formats.onnx.tensors import dtype_of
 from eqsat.graph import Constant, Dim, Mismatch, Node, Shape, dims
 from eqsat.graph.constants import Literal, literal
 from eqsat.graph.limits import MAX_RANK
-from eqsat.graph.types import FLOAT16, FLOAT32, FLOATS, INTEGERS, UNKNOWN, broadcast_shapes
+from eqsat.graph.types import FLOAT16, FLOAT32, FLOATS, INT64, INTEGERS, UNKNOWN, broadcast_shapes
 from eqsat.ops import Op, Sliding, Term, statistics
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth
 from eqsat.ops.einsum import einsum
@@ -350,6 +350,16 @@ def _eye(n: Read) -> Term | None:
     dtype = dtype_of(n.attr("dtype")) if "dtype" in n.node.attrs else n[0].dtype
     is_identity = n[0].rank == 2 and n[0].shape[0] == n[0].shape[1] and not n.attr("k", 0) and dtype in FLOATS
     return ops.DiagonalMatrix(ops.Fill(literal(1, dtype), n[0].shape[:1])) if is_identity else None
+
+
+@means("OneHot", "axis")
+def _one_hot(n: Read) -> Term | None:
+    """Only of indices that are sure to be in range: any other gives a row of zeros."""
+    indices, classes = n[0], int(n.scalar(1).array())
+    is_in_range = indices.dtype == INT64 and 0 <= indices.bounds.low <= indices.bounds.high < classes
+    if not is_in_range or n[2].array.tolist() != [0, 1] or n.axis(-1, indices.rank + 1) != indices.rank:
+        return None
+    return ops.Cast(ops.OneHot(indices, classes), n[2].dtype)
 
 
 @means("Trilu", "upper")

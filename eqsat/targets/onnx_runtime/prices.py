@@ -22,6 +22,7 @@ PER_BYTE_LOADED = 1 / 12_000  # weights, which are not
 PER_BYTE_STORED = 1 / 20_000
 PER_RUN = 1 / 100  # of the neighbouring elements that an operator which broadcasts takes at once
 UNBLOCKED = 1.8  # the time of a multiply-add in a transposed convolution, which has no kernel for blocks of channels
+LANES = 16  # floats in a vector register
 FREE_BYTES = 256  # a constant this small is an attribute in all but name
 PER_ROW, PER_ELEMENT = 32, 24  # operations for a transpose to find its next row, or its next element
 PER_COPY = 60  # elementwise operations that one call of memcpy is worth
@@ -46,6 +47,11 @@ def _slicing(x: tuple[int, ...], windows: tuple[Window, ...]) -> float:
     return PER_COPY / max(1, math.prod(concrete((items, *x[axis + 1 :]))))
 
 
+def _idle(columns: int) -> float:
+    """A product computes whole registers of columns. A single column has a kernel of its own."""
+    return LANES / columns if 1 < columns < LANES else 1
+
+
 def _is_strided(x: tuple[int, ...], axes: tuple[int, ...], keep: bool) -> bool:
     return bool(axes) and math.prod(x[axes[-1] + 1 :]) > 1
 
@@ -56,6 +62,7 @@ OVERHEAD: dict[Op, Callable[..., float]] = {
     ops.Slice: _slicing,
     ops.Gather: lambda x, indices, axis: PER_COPY / max(1, math.prod(x[axis + 1 :])),  # a copy for each block
     ops.GatherElements: lambda *_: 8,
+    ops.OneHot: lambda *_: 8,
     ops.Where: lambda *_: 11,  # it selects each side into a buffer, then merges the two
     DepthToSpace: lambda *_: 12,
     SpaceToDepth: lambda *_: 2,
@@ -64,8 +71,10 @@ OVERHEAD: dict[Op, Callable[..., float]] = {
 }
 # and how much slower than usual its arithmetic is.
 SLOWDOWN: dict[Op, Callable[..., float]] = {
-    ops.Gemm: lambda shapes, *flips: 1.05 if any(flips) else 1,
-    ops.ScaledGemm: lambda *_: 1.05,
+    MatMul: lambda a, b: _idle(b[-1] if len(b) > 1 else 1),
+    TransposedMatMul: lambda a, b: _idle(b[-2]),
+    ops.Gemm: lambda shapes, flip_a, flip_b: _idle(shapes[1][not flip_b]) * (1.05 if flip_a or flip_b else 1),
+    ops.ScaledGemm: lambda shapes, flip_a, flip_b, alpha: _idle(shapes[1][not flip_b]) * 1.05,
     ops.Resize: lambda x, lengths, method: 1 if not lengths or lengths[-1] is not None else 4,
     **dict.fromkeys(ops.REDUCTIONS, lambda *given: 2 if _is_strided(*given) else 1),
 }
@@ -75,7 +84,9 @@ def _work(term: Term, sizes: Sizes) -> float:
     """In elementwise operations."""
     op, work = term.op, operations(term, sizes)
     if (op in OVERHEAD or op in SLOWDOWN) and all(arg.facts.shape is not None for arg in term.args):
-        given: tuple[Any, ...] = [sizes.of(arg.facts.shape) for arg in term.args], term.attrs
+        # A dynamic axis that shrinks to one item is not counted on to give a faster loop.
+        shapes = [tuple(map(max, sizes.of(arg.shape), sizes.typical.of(arg.shape))) for arg in term.args]
+        given: tuple[Any, ...] = shapes, term.attrs
         work *= op.apply(SLOWDOWN[op], *given) if op in SLOWDOWN else 1
         work += op.apply(OVERHEAD[op], *given) * elements(term.facts, sizes) if op in OVERHEAD else 0
     return work
@@ -95,6 +106,8 @@ def _unfolded(term: Term, sizes: Sizes) -> int:
 
 def _runs(term: Term, sizes: Sizes) -> int:
     """How often an operator that broadcasts starts anew: a run ends where an operand begins or ceases to repeat."""
+    if any(arg.facts.shape == term.facts.shape for arg in term.args):
+        sizes = sizes.typical  # a bias or a scale; docs/cost.md has this among the limits
     shape = sizes.of(term.facts.shape)
     operands = [aligned(sizes.of(arg.facts.shape), len(shape)) for arg in term.args]
     repeats = {axis: [own[axis] == 1 for own in operands] for axis, size in enumerate(shape) if size > 1}

@@ -14,6 +14,7 @@ from eqsat.rules.family import Family
 from eqsat.rules.moves import joined
 
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+LAYOUTS = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 x, scale, x_zero = variables("x scale x_zero")
 c, w, w_zero = variables("c w w_zero", CONSTANT)
 
@@ -21,7 +22,7 @@ c, w, w_zero = variables("c w w_zero", CONSTANT)
 def fused_groups(graph: Graph) -> list[Node]:
     """Runtimes fuse an operator with the dequantization before it and the quantization after it.
 
-    A Transpose is not among them, since it works on the integers just as well.
+    A layout is not among them, since it works on the integers just as well.
     """
     dequantizers = {name: node for node in graph.nodes if node.op == "DequantizeLinear" for name in node.outputs}
     made = {name: node for node in graph.nodes if node.op == "QuantizeLinear" for name in node.outputs}
@@ -34,7 +35,7 @@ def fused_groups(graph: Graph) -> list[Node]:
         return [user for name in node.outputs for user in users[name] if user.op in wanted]
 
     groups = []
-    for node in (user for name in dequantizers for user in users[name] if user.op != "Transpose"):
+    for node in (user for name in dequantizers for user in users[name] if user.op not in LAYOUTS):
         clamps = [clamp for clamp in after(node, "Relu", "Clip") if after(clamp, "QuantizeLinear")]
         quantizers = [quantizer for last in (node, *clamps) for quantizer in after(last, "QuantizeLinear")]
         if node.op in PRODUCTS or quantizers:
