@@ -65,12 +65,10 @@ def reshape_indices(x: Term, y: Term, s: Shape) -> Term | None:
 
 def whole_rows(root: Term, x: Term, y: Term, axis: int) -> Term | None:
     """The index is the same along every other axis."""
-    length = root.shape[axis]
-    if aligned(y.shape, x.rank) != replaced((1,) * x.rank, axis, length) or root.shape != replaced(
-        x.shape, axis, length
-    ):
-        return None
-    return Gather(x, reshaped(y, (length,)), axis) if dims.all_positive(replaced(x.shape, axis, 1)) else None
+    length = dims.product(y.shape)
+    is_vector = root.rank == x.rank and aligned(y.shape, x.rank) == replaced((1,) * x.rank, axis, length)
+    is_whole = root.shape == replaced(x.shape, axis, length) and dims.all_positive(replaced(x.shape, axis, 1))
+    return Gather(x, reshaped(y, (length,)), axis) if is_vector and is_whole else None
 
 
 simplify, explore = GATHERS.simplify, GATHERS.explore

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import counted, model, normal
+from support import model, normal, operators
 
 import eqsat
 
@@ -28,8 +28,8 @@ CASES = {
         {"Conv": 1},
     ),
     "an expanded index takes whole rows": (
-        "(float[9,4] x, int64[3,1] i) => (float[3,4] y) { e = Expand(i, shape) y = GatherElements(x, e) }",
-        {"shape": ints(3, 4)},
+        "(float[9,64] x, int64[3,1] i) => (float[3,64] y) { e = Expand(i, shape) y = GatherElements(x, e) }",
+        {"shape": ints(3, 64)},
         {"Reshape": 1, "Gather": 1},
     ),
     "one-hot rows are a lookup": (
@@ -63,5 +63,5 @@ def test_the_plain_spelling_is_found(name):
     text, constants, wanted = CASES[name]
     result = eqsat.optimize(model(text, **constants))
     assert result.report.verified
-    assert sum(counted(result.model).values()) == sum(wanted.values())
-    assert wanted.keys() - {"Reshape", "Flatten"} <= counted(result.model).keys()
+    assert sum(operators(result).values()) == sum(wanted.values())
+    assert wanted.keys() - {"Reshape", "Flatten"} <= operators(result).keys()

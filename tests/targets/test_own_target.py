@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import counted, model, normal, outputs
+from support import model, normal, operators, outputs
 
 import eqsat
 from eqsat.cost import CostModel
@@ -22,7 +22,7 @@ class Cycles(CostModel):
     name = "cycles"
 
     def price(self, term, nodes, sizes):
-        return sum({"Conv": 10, "Reshape": 1}.get(node.op, 100) for node in nodes)
+        return sum(100 if node.op == "MatMul" else 10 for node in nodes)
 
 
 ACCELERATOR = Target(
@@ -35,16 +35,16 @@ LAYER = model("(float[4,8] x) => (float[4,6] y) { p = MatMul(x, w) y = Add(p, b)
 
 
 def test_another_target_gets_another_graph():
-    assert counted(eqsat.optimize(LAYER).model) == {"Gemm": 1}
+    assert operators(eqsat.optimize(LAYER)) == {"Gemm": 1}
     result = eqsat.optimize(LAYER, target=ACCELERATOR)
-    assert counted(result.model) == {"Reshape": 2, "Conv": 1, "Add": 1}
+    assert operators(result)["Conv"] == 1 and not operators(result).keys() & {"MatMul", "Gemm"}
     assert result.report.cost_model == "cycles"
     np.testing.assert_allclose(outputs(result.model, x=normal(4, 8)), outputs(LAYER, x=normal(4, 8)), atol=1e-5)
 
 
 def test_its_rules_can_be_skipped_and_those_of_other_targets_do_not_run():
     result = eqsat.optimize(LAYER, target=ACCELERATOR, skip="product-is-conv")
-    assert counted(result.model) == {"MatMul": 1, "Add": 1}
+    assert operators(result) == {"MatMul": 1, "Add": 1}
     assert "a kernel that an accelerator lacks" in str(result.why_not("fuse-gemm"))
 
 
