@@ -12,7 +12,6 @@ from eqsat.graph import DType
 from eqsat.graph.constants import SMALL, Constant, Derived
 from eqsat.graph.types import FLOAT16, FLOATS
 from eqsat.ops import Concat, Const, Fill, Input, MatMulInteger, Max, Min, Opaque, Pad, Slice, Trait, Where, bounds
-from eqsat.ops.elementwise import STEPS
 
 T = TypeVar("T")
 FEW_VALUES, FEW_BITS = 8, 10  # a matrix with no more distinct values, or bits behind the point, is taken as designed
@@ -122,7 +121,7 @@ def _own_noise(egraph: EGraphState, node: int) -> Noise | None:
         return Noise.LEARNED if _is_learned(attrs[0]) else Noise.NONE
     if op is MatMulInteger and (weight := egraph.facts(operands[1]).value) and weight.size > SMALL:
         return Noise.LEARNED  # a quantized layer
-    if not operands or op in STEPS or (facts.dtype not in FLOATS and not facts.parts):
+    if not operands or Trait.JUMPS in op.traits or (facts.dtype not in FLOATS and not facts.parts):
         return Noise.NONE
     return Noise.LEARNED if Trait.NORMALIZES in op.traits else None
 

@@ -5,32 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from eqsat.egraph.origins import Noise, noise
 from eqsat.egraph.state import EGraphState, Use
-from eqsat.ops import (
-    Add,
-    Attention,
-    Cast,
-    Exp,
-    FusedAttention,
-    GlobalMaxPool,
-    IsNaN,
-    LogSoftmax,
-    MaskedSoftmax,
-    MaxPool,
-    Op,
-    Opaque,
-    Pow,
-    ReduceMax,
-    ReduceMin,
-    Softmax,
-    Trait,
-)
+from eqsat.ops import Add, Cast, IsNaN, Op, Opaque, Pow, Trait
 from eqsat.ops.declared import Declared
-from eqsat.ops.elementwise import STEPS
-from eqsat.ops.statistics import ReduceLogSumExp
 
-SKIP_NANS = frozenset({MaxPool, GlobalMaxPool, ReduceMax, ReduceMin})
-TAKE_SCORES = frozenset({Softmax, MaskedSoftmax, LogSoftmax, Exp, ReduceLogSumExp, ReduceMax})
-MASK_PLACES = {Attention: 3, FusedAttention: 3, MaskedSoftmax: 1}  # among the operands
 UNKNOWN_USE = Use.MAY_JUMP | Use.TESTED
 
 
@@ -49,7 +26,7 @@ def uses_in(egraph: EGraphState, nodes: Sequence[int], outputs: Iterable[int]) -
         if op is Add and Use.SCORE in use and not any(egraph.facts(operand).value for operand in operands):
             passed |= Use.MASK
         for place, operand in enumerate(operands):
-            its = passed | Use.MASK if MASK_PLACES.get(op) == place else passed
+            its = passed | Use.MASK if op.mask == place else passed
             if its and ((facts := egraph.facts(operand)).dtype.kind not in "biu" or facts.parts):
                 asked[egraph.find(operand)] |= its
     return uses
@@ -70,7 +47,7 @@ def _use_by(egraph: EGraphState, node: int) -> Use:
     """What a node itself does with its float operands."""
     (op, _, operands), facts = egraph.nodes[node], egraph.facts(node)
     is_whole = facts.dtype.kind in "biu" and not facts.parts
-    if op in STEPS or (op is Cast and is_whole) or egraph.jumps.get(node):
+    if Trait.JUMPS in op.traits or (op is Cast and is_whole) or egraph.jumps.get(node):
         return Use.JUMPS | Use.TESTED
     if op is IsNaN:
         return Use.TESTED
@@ -80,5 +57,5 @@ def _use_by(egraph: EGraphState, node: int) -> Use:
         or (is_whole and Trait.VIEW not in op.traits)
     ):
         return UNKNOWN_USE
-    hides_nans = op in SKIP_NANS or (op is Pow and not egraph.facts(operands[1]).bounds.only)
-    return (Use.TESTED if hides_nans else Use.NONE) | (Use.SCORE if op in TAKE_SCORES else Use.NONE)
+    hides_nans = Trait.SKIPS_NANS in op.traits or (op is Pow and not egraph.facts(operands[1]).bounds.only)
+    return (Use.TESTED if hides_nans else Use.NONE) | (Use.SCORE if Trait.TAKES_SCORES in op.traits else Use.NONE)

@@ -1,6 +1,7 @@
-"""The core vocabulary. Each operator is defined once: its result type, value facts, numpy kernel and work."""
+"""The core vocabulary. Each operator is defined once: its type, facts, kernel, work, drawer and formula."""
 
 from eqsat.ops.attention import Causal, FusedAttention, MaskedSoftmax
+from eqsat.ops.broadcasting import BINARY, UNARY
 from eqsat.ops.composites import (
     Attention,
     BatchNorm,
@@ -15,8 +16,6 @@ from eqsat.ops.composites import (
     TransposedMatMul,
 )
 from eqsat.ops.elementwise import (
-    BINARY,
-    UNARY,
     Abs,
     Add,
     And,
@@ -92,7 +91,6 @@ from eqsat.ops.products import (
     MatMul,
     MatMulInteger,
     MaxPool,
-    Sliding,
 )
 from eqsat.ops.reductions import (
     REDUCTIONS,
@@ -106,6 +104,7 @@ from eqsat.ops.reductions import (
     Softmax,
 )
 from eqsat.ops.resize import Interpolation, Resize
+from eqsat.ops.sliding import Sliding
 
 __all__ = [
     "BINARY",

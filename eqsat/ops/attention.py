@@ -8,8 +8,10 @@ from eqsat.graph.dims import Dim
 from eqsat.graph.types import BOOL, FLOAT32, INT64, Mismatch, broadcast_shapes, finfo
 from eqsat.ops.axes import Axes
 from eqsat.ops.bounds import Bounds
-from eqsat.ops.composites import Attention, attention_flops, composite, with_shared_heads
-from eqsat.ops.elementwise import SLACK, TRANSCENDENTAL, Cast, Equal, Where, common_dtype
+from eqsat.ops.broadcasting import common_dtype
+from eqsat.ops.composites import Attention, attention_flops, composite, draw_attention, with_shared_heads
+from eqsat.ops.draws import Place
+from eqsat.ops.elementwise import SLACK, TRANSCENDENTAL, Cast, Equal, Where
 from eqsat.ops.facts import Facts, Trait
 from eqsat.ops.layout import Reshape, Transpose
 from eqsat.ops.leaves import Range
@@ -55,6 +57,25 @@ def _attention(operands: list[Term], scale: float, causal: bool) -> Term:
     return (MaskedSoftmax(scores, *mask) if mask else Softmax(scores, 3)) @ v
 
 
+def _draw_fused_attention(p: Place) -> None:
+    draw_attention(p)
+    p.attr("causal", p.count == 3 and p.draw.chance(0.5))
+
+
+def _draw_masked_softmax(p: Place) -> None:
+    x = p.operand(0, p.shape)
+    p.operand(
+        1,
+        (*p.draw.narrowed(x.shape[:-1]), x.shape[-1]) if p.draw.chance(0.5) else x.shape,
+        p.draw.pick((BOOL, x.dtype)),
+    )
+
+
+def _draw_causal(p: Place) -> None:
+    p.attr("rows", p.shape[-2])
+    p.attr("columns", p.shape[-1])
+
+
 # It is never folded, so that it can be told from other masks at any size.
 Causal = Op(
     "Causal",
@@ -66,6 +87,7 @@ Causal = Op(
     expansion=lambda rows, columns: up_to(positions(rows), positions(columns)),
     folds=lambda *_: False,
     doc=": A matrix that is true on its diagonal and below.",
+    draw=_draw_causal,
 )
 MaskedSoftmax = composite(
     "MaskedSoftmax",
@@ -73,11 +95,13 @@ MaskedSoftmax = composite(
     (),
     _masked_type,
     _masked_softmax,
-    traits=Trait.FUSED,
+    traits=Trait.FUSED | Trait.TAKES_SCORES,
     bounds=lambda x, mask: Bounds(0, SLACK, not x.bounds.finite or mask.bounds.nan or mask.bounds.high == math.inf),
     axes=Axes("...K,...K->...K"),
     flops=lambda *_: TRANSCENDENTAL + 2,
     doc="x, mask: The Softmax of `x + mask` along the last axis. False counts as -inf, and a row of -inf gives zeros.",
+    mask=1,
+    draw=_draw_masked_softmax,
 )
 FusedAttention = composite(
     "FusedAttention",
@@ -88,4 +112,7 @@ FusedAttention = composite(
     traits=Trait.CONTRACTS,
     flops=lambda shapes, scale, causal: attention_flops(shapes, scale, None),
     doc="[q, k, v] or [q, k, v, mask]: As Attention, with a MaskedSoftmax. If it is `causal`, the mask is Causal.",
+    mask=3,
+    counts=(3, 4),
+    draw=_draw_fused_attention,
 )

@@ -1,6 +1,7 @@
 """Attributes as users write them, brought into the one form that terms hold and rules expect.
 
 An attribute is known by its name, so an operator with an `axis` gets negative axes without saying so.
+An operator that takes something else under a name, or has another default, says so in its `attributes`.
 Rules build terms all the time: each function here first tests for the normal form, and returns that at once.
 """
 
@@ -15,13 +16,12 @@ from eqsat.graph import dims
 from eqsat.graph.constants import Constant, constant
 from eqsat.graph.dims import Dim, Shape, Sym
 from eqsat.graph.types import FLOAT32, DType, Mismatch
-from eqsat.ops.layout import END, WHOLE, Window, window
 from eqsat.ops.op import Op, Term, is_pattern
-from eqsat.ops.products import Sliding
+from eqsat.ops.sliding import Sliding
+from eqsat.ops.windows import END, WHOLE, Window, window
 
 Operands = Sequence[Term]
 REQUIRED: Any = object()
-PAD_MODES = ("constant", "edge", "reflect", "wrap")
 
 
 class Attribute(NamedTuple):
@@ -34,7 +34,7 @@ def attribute(op: Op, name: str) -> Attribute:
     """The attributes of a user's own operator, and of leaves such as Input, stay as they are given."""
     if type(op) is not Op or op.kernel is None:
         return ANYTHING
-    return ATTRIBUTES.get(f"{op.name}.{name}") or ATTRIBUTES.get(name, ANYTHING)
+    return op.attributes.get(name) or ATTRIBUTES.get(name, ANYTHING)
 
 
 def gathered(op: Op, given: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
@@ -221,18 +221,19 @@ def _flag(value: Any, operands: Operands) -> bool:
     return bool(value)
 
 
-def _mode(value: Any, operands: Operands) -> str:
-    return PAD_MODES[PAD_MODES.index(value)]
-
-
 def _dtype(value: Any, operands: Operands) -> DType:
     dtype: DType = np.dtype(value)
     return dtype
 
 
-def _real(default: float) -> Attribute:
+def real(default: float) -> Attribute:
     """ONNX holds such an attribute as a float32."""
     return Attribute("a number", _number, float(np.float32(default)))
+
+
+def one_of(*options: str) -> Attribute:
+    """The first is the default."""
+    return Attribute(f"one of {', '.join(options)}", lambda value, _: options[options.index(value)], options[0])
 
 
 def _count(default: int) -> Attribute:
@@ -240,28 +241,23 @@ def _count(default: int) -> Attribute:
 
 
 ANYTHING = Attribute("any value", lambda value, operands: tuple(value) if type(value) is list else value)
-_AXIS = Attribute("an axis; a negative one counts from the end", _axis)
-_FLAG = Attribute("True or False", _flag, False)
+AXIS = Attribute("an axis; a negative one counts from the end", _axis)
+FLAG = Attribute("True or False", _flag, False)
+WHOLE_NUMBER = Attribute("a whole number", lambda n, _: _integer(n), 0)
+NEVER_NEGATIVE = WHOLE_NUMBER._replace(normal=lambda n, _: _integer(n, 0))
+ELEMENT = Attribute("a number", _element)
+LENGTHS = Attribute("a list of the parts' lengths", _sizes)
+NEW_SHAPE = Attribute("a list of sizes or names, of which one may be -1", _new_shape)
 _DTYPE = Attribute("an element type, such as 'float32'", _dtype)
-# By name, or by operator and name where one operator differs.
 ATTRIBUTES = {
-    "axis": _AXIS,
-    "Gather.axis": _AXIS._replace(default=0),
-    "GatherElements.axis": _AXIS._replace(default=0),
-    "Softmax.axis": _AXIS._replace(default=-1),
-    "LogSoftmax.axis": _AXIS._replace(default=-1),
+    "axis": AXIS,
     "axes": Attribute("an axis, a list of different axes, or None for all", _axes, None),
-    "keepdims": _FLAG,
+    "keepdims": FLAG,
     "perm": Attribute("the axes in their new order, or None to reverse them", _perm, None),
     "shape": Attribute("a list of sizes or names", _sizes),
-    "Reshape.shape": Attribute("a list of sizes or names, of which one may be -1", _new_shape),
     "repeats": Attribute("a count for each axis", _repeats),
-    "Split.sizes": Attribute("a list of the parts' lengths", _sizes),
     "windows": Attribute("a slice or a (start, stop, step) for each axis", _windows),
     "pads": Attribute("a (before, after) for each axis, or one number for all", _pads),
-    "Pad.mode": Attribute(f"one of {', '.join(PAD_MODES)}", _mode, "constant"),
-    "Pad.value": Attribute("a number", _element, 0),
-    "Fill.value": Attribute("a number", _element),
     "sliding": Attribute(
         "(strides, dilations, pads), which also go by keyword; each is a number, or has one for each spatial axis, "
         "and pads may be (before, after) pairs",
@@ -271,25 +267,14 @@ ATTRIBUTES = {
     "output_padding": Attribute("a length, or one for each spatial axis", lambda n, xs: _spatial(n, xs, 0), 0),
     "groups": _count(1),
     "count": _count(1),
-    "count_pads": _FLAG,
-    "Triangle.upper": _FLAG,
-    "Triangle.offset": Attribute("a whole number", lambda n, _: _integer(n), 0),
-    "flip_a": _FLAG,
-    "flip_b": _FLAG,
+    "count_pads": FLAG,
+    "flip_a": FLAG,
+    "flip_b": FLAG,
     "to": _DTYPE,
     "dtype": _DTYPE._replace(default="int64"),
-    "low": _real(-math.inf),
-    "high": _real(math.inf),
-    "epsilon": _real(1e-5),
-    "alpha": _real(1),
-    "LeakyRelu.alpha": _real(0.01),
-    "HardSigmoid.alpha": _real(0.2),
-    "HardSigmoid.beta": _real(0.5),
-    "Selu.alpha": _real(1.6732632423543772),
-    "Selu.gamma": _real(1.0507009873554805),
-    "Attention.scale": _real(1),
-    "Attention.heads": ANYTHING._replace(takes="the query's and the key's numbers of heads, or None", default=None),
-    "Rotary.heads": Attribute("a whole number", lambda n, _: _integer(n, 0), 0),
+    "low": real(-math.inf),
+    "high": real(math.inf),
+    "epsilon": real(1e-5),
+    "alpha": real(1),
     "index": Attribute("a whole number from 0 up", lambda n, _: _integer(n, 0)),
-    "Range.step": ANYTHING._replace(takes="a whole number", default=1),
 }

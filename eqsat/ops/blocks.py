@@ -8,6 +8,7 @@ from typing import Any
 from eqsat.graph import Array, Mismatch, Shape, dims
 from eqsat.graph.types import same_size
 from eqsat.ops.axes import Axes
+from eqsat.ops.draws import SIZES, Place
 from eqsat.ops.facts import Facts, Trait, concrete
 from eqsat.ops.layout import END, WHOLE, Reshape, Transpose, Window, window
 from eqsat.ops.op import Op, Term
@@ -38,6 +39,14 @@ def space_to_depth(shape: Shape, size: int) -> Shuffle:
     return (n, c, h, size, w, size), (0, 3, 5, 1, 2, 4), (n, c * size**2, h, w)
 
 
+def _draw_blocks(p: Place) -> None:
+    n, c, h, w = p.draw.among(1, SIZES["n"]), *(p.draw.pick((1, 2)) for _ in range(3))
+    p.operand(0, (n, 4 * c, h, w) if p.op is DepthToSpace else (n, c, 2 * h, 2 * w))
+    p.attr("size", 2)
+    if p.op is DepthToSpace:
+        p.attr("channel_first", p.draw.chance(0.5))
+
+
 def _shuffling(name: str, attrs: tuple[str, ...], shuffle: Callable[..., Shuffle]) -> Op:
     def kernel(x: Array, *attrs: Any) -> Array:
         split, perm, result = shuffle(x.shape, *attrs)
@@ -58,6 +67,7 @@ def _shuffling(name: str, attrs: tuple[str, ...], shuffle: Callable[..., Shuffle
         flops=lambda *_: 0,
         expansion=expansion,
         axes=Axes("nCHW->nCHW"),
+        draw=_draw_blocks,
     )
 
 

@@ -9,15 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from eqsat.graph import dims
 from eqsat.graph.dims import Shape
 from eqsat.graph.types import Array, Mismatch, TensorType, replaced, same_size
+from eqsat.ops.attributes import ANYTHING, NEVER_NEGATIVE, real
 from eqsat.ops.axes import Axes, beyond_batch, capitals
-from eqsat.ops.elementwise import TRANSCENDENTAL, Erf, HardSigmoid, Sigmoid, Sqrt, Tanh, common_dtype, unary
+from eqsat.ops.bounds import Bounds
+from eqsat.ops.broadcasting import common_dtype, unary
+from eqsat.ops.draws import EPSILONS, Place
+from eqsat.ops.elementwise import TRANSCENDENTAL, Erf, HardSigmoid, Sigmoid, Sqrt, Tanh
 from eqsat.ops.facts import Facts, Trait, concrete, of_type
 from eqsat.ops.interpreter import evaluate
 from eqsat.ops.layout import END, WHOLE, Concat, Gather, Reshape, Slice, Transpose
 from eqsat.ops.op import Op, Term, const, ref
-from eqsat.ops.products import DENSE, Gemm, per_channel
+from eqsat.ops.products import DENSE, Gemm, draw_gemm, per_channel
 from eqsat.ops.reductions import ReduceMean, Softmax
 
 GELU_CUBE, GELU_SLOPE = 0.044715, math.sqrt(2 / math.pi)
@@ -37,8 +42,8 @@ def _kernel(expansion: Callable[..., Term]) -> Callable[..., Array]:
     return kernel
 
 
-def _activation(name: str, expansion: Callable[[Term], Term], flops: float) -> Op:
-    return unary(name, _kernel(expansion), flops=flops, traits=Trait.FUSED, expansion=expansion)
+def _activation(name: str, expansion: Callable[[Term], Term], flops: float, doc: str) -> Op:
+    return unary(name, _kernel(expansion), flops=flops, traits=Trait.FUSED, expansion=expansion, doc=doc)
 
 
 def composite(name: str, arity: int | None, attrs: tuple[str, ...], type: Any, expansion: Any, **more: Any) -> Op:
@@ -137,12 +142,61 @@ def _rotary(x: Term, cos: Term, sin: Term, heads: int) -> Term:
     return Reshape(Transpose(turned, (0, 2, 1, 3)), x.shape) if heads else turned
 
 
-Gelu = _activation("Gelu", lambda x: x * (Erf(x / math.sqrt(2)) + 1) * 0.5, TRANSCENDENTAL + 2)
-TanhGelu = _activation("TanhGelu", lambda x: x * 0.5 * (Tanh((x + x**3 * GELU_CUBE) * GELU_SLOPE) + 1), 12)
-Swish = _activation("Swish", lambda x: x * Sigmoid(x), TRANSCENDENTAL + 1)
-HardSwish = _activation("HardSwish", lambda x: x * HardSigmoid(x, SIXTH, 0.5), 3)
+def _draw_batch_norm(p: Place) -> None:
+    channels = p.operand(0, p.shape).shape[1:2]
+    for i in range(1, 5):
+        p.operand(i, channels, bounds=Bounds(0.25, 4) if i == 4 else None)
+    p.attr("epsilon", p.draw.pick(EPSILONS))
 
-# A product whose right operand is read with its last two axes swapped.
+
+def _draw_norm(p: Place) -> None:
+    x, count = p.operand(0, p.shape or (2,)), p.attr("count", p.draw.pick((1, 1, 1, 2)))
+    for i in range(1, p.count):
+        p.operand(i, x.shape[-count:])
+    p.attr("epsilon", p.draw.pick(EPSILONS))
+
+
+def _shape_by_head(p: Place) -> Shape:
+    batch, heads, length, width = p.shape if len(p.shape) == 4 else p.draw.shape(4)
+    return batch, heads if heads in (1, 2, 3, 4) else 2, length, width if width in (2, 4) else 2
+
+
+def draw_attention(p: Place) -> None:
+    batch, heads, length, width = p.operand(0, _shape_by_head(p)).shape
+    fewer, keys = p.draw.pick((heads, heads, 1)), p.draw.pick((length, p.draw.size()))
+    for i in (1, 2):
+        if p.operand(i, (batch, fewer, keys, width)).shape != (batch, fewer, keys, width):
+            raise Mismatch("the key or the value does not fit the query")
+    if p.count > 3:
+        p.operand(3, (p.draw.pick((1, batch)), p.draw.pick((1, heads)), length, keys))
+    p.attr("scale", p.draw.pick((1.0, 0.5)))
+    p.attr("heads", None)
+
+
+def _draw_rotary(p: Place) -> None:
+    batch, _, length, width = p.operand(0, _shape_by_head(p)).shape
+    for i in (1, 2):
+        p.operand(i, (batch, length, dims.floordiv(width, 2)))
+    p.attr("heads", 0)
+
+
+Gelu = _activation(
+    "Gelu",
+    lambda x: x * (Erf(x / math.sqrt(2)) + 1) * 0.5,
+    TRANSCENDENTAL + 2,
+    doc="x: `x * (Erf(x / sqrt(2)) + 1) / 2`.",
+)
+TanhGelu = _activation(
+    "TanhGelu",
+    lambda x: x * 0.5 * (Tanh((x + x**3 * GELU_CUBE) * GELU_SLOPE) + 1),
+    12,
+    doc="x: Gelu, approximated with Tanh.",
+)
+Swish = _activation("Swish", lambda x: x * Sigmoid(x), TRANSCENDENTAL + 1, doc="x: `x * Sigmoid(x)`.")
+HardSwish = _activation(
+    "HardSwish", lambda x: x * HardSigmoid(x, SIXTH, 0.5), 3, doc="x: `x * HardSigmoid(x, 1/6, 0.5)`."
+)
+
 TransposedMatMul = composite(
     "TransposedMatMul",
     2,
@@ -151,8 +205,8 @@ TransposedMatMul = composite(
     _transposed_product,
     traits=Trait.FUSED | Trait.CONTRACTS,
     flops=lambda a, b: a[-1] / DENSE,
+    doc="a, b: `a @ b`, with the last two axes of `b` swapped.",
 )
-# As Gemm, with a factor on the product.
 ScaledGemm = composite(
     "ScaledGemm",
     None,
@@ -161,8 +215,10 @@ ScaledGemm = composite(
     _scaled_gemm,
     traits=Trait.CONTRACTS,
     flops=lambda shapes, flip_a, flip_b, alpha: shapes[0][not flip_a] / DENSE,
+    counts=(2, 3),
+    draw=draw_gemm,
+    doc="[a, b] or [a, b, c]: As Gemm, with the product multiplied by `alpha`.",
 )
-# Both normalize over the last `count` axes.
 LayerNorm = composite(
     "LayerNorm",
     3,
@@ -173,6 +229,8 @@ LayerNorm = composite(
     axes=Axes(_norm_axes),
     finite=lambda *args: args[-1] > 0,
     flops=lambda *_: 6,
+    draw=_draw_norm,
+    doc="x, scale, shift: `x` standardized over its last `count` axes, then scaled and shifted.",
 )
 RMSNorm = composite(
     "RMSNorm",
@@ -184,6 +242,8 @@ RMSNorm = composite(
     axes=Axes(_norm_axes),
     finite=lambda *args: args[-1] > 0,
     flops=lambda *_: 4,
+    draw=_draw_norm,
+    doc="x, scale: `x` divided by its root mean square over the last `count` axes, then scaled.",
 )
 BatchNorm = composite(
     "BatchNorm",
@@ -194,10 +254,35 @@ BatchNorm = composite(
     finite=lambda *args: args[4].bounds.low + args[5] > 0,
     flops=lambda *_: 2,
     axes=Axes("nc...,c,c,c,c->nc...", affine=(0,), filled=beyond_batch),
+    draw=_draw_batch_norm,
+    doc="x, scale, shift, mean, variance: `(x - mean) / Sqrt(variance + epsilon) * scale + shift` by channel.",
 )
 # Query, key, value and optionally a mask to add. With `heads` (the query's, the key's) all have their heads packed.
 Attention = composite(
-    "Attention", None, ("scale", "heads"), _attention_type, _attention, traits=Trait.CONTRACTS, flops=attention_flops
+    "Attention",
+    None,
+    ("scale", "heads"),
+    _attention_type,
+    _attention,
+    traits=Trait.CONTRACTS,
+    flops=attention_flops,
+    mask=3,
+    attributes={
+        "scale": real(1),
+        "heads": ANYTHING._replace(takes="the query's and the key's numbers of heads, or None", default=None),
+    },
+    counts=(3, 4),
+    draw=draw_attention,
+    doc="[q, k, v] or [q, k, v, mask]: `Softmax(q @ k' * scale + mask) @ v`, of [batch, heads, length, width].",
 )
-# Turns the two halves of each head by the angles in `cos` and `sin`. With `heads` above 0, they are packed.
-Rotary = composite("Rotary", 3, ("heads",), lambda x, *rest: Facts(x.dtype, x.dims), _rotary, flops=lambda *_: 3)
+Rotary = composite(
+    "Rotary",
+    3,
+    ("heads",),
+    lambda x, *rest: Facts(x.dtype, x.dims),
+    _rotary,
+    flops=lambda *_: 3,
+    attributes={"heads": NEVER_NEGATIVE},
+    draw=_draw_rotary,
+    doc="x, cos, sin: Turns the two halves of each head. With `heads` above 0, they are packed in the last axis.",
+)

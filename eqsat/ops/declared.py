@@ -13,7 +13,7 @@ import numpy as np
 from eqsat.graph import Node, TensorType
 from eqsat.graph.types import broadcast_shapes
 from eqsat.ops.axes import Axes
-from eqsat.ops.elementwise import common_dtype
+from eqsat.ops.broadcasting import common_dtype
 from eqsat.ops.facts import Facts
 from eqsat.ops.format import Spelling
 from eqsat.ops.op import OPS, Op, Term

@@ -9,72 +9,20 @@ import numpy as np
 from eqsat.graph import dims
 from eqsat.graph.constants import Constant
 from eqsat.graph.dims import Dim
-from eqsat.graph.types import BOOL, FLOATS, UNKNOWN, Array, DType, Mismatch, broadcast_shapes
+from eqsat.graph.types import BOOL, FLOATS, Array, DType, Mismatch, broadcast_shapes
 from eqsat.ops import bounds as b
+from eqsat.ops.attributes import real
 from eqsat.ops.axes import broadcasting
 from eqsat.ops.bounds import ANYTHING, INF, Bounds
+from eqsat.ops.broadcasting import BINARY, binary, broadcast, common_dtype, unary
+from eqsat.ops.draws import DTYPES, Place, draw_operands
 from eqsat.ops.facts import Facts, Trait
 from eqsat.ops.folding import recipe_of
+from eqsat.ops.formulas import LITERAL, Scalar, cast, compared, lifted, number_of, scalar, where
 from eqsat.ops.op import Op
 
-# Every elementwise operator, by number of operands.
-UNARY: list[Op] = []
-BINARY: list[Op] = []
 TRANSCENDENTAL = 8  # flops
 SLACK = 1.001  # approximations of bounded functions overshoot
-
-
-def _broadcast(dtype: DType, *operands: Facts) -> Facts:
-    if any(facts.shape is None for facts in operands):
-        return Facts(dtype, None)
-    return Facts(dtype, broadcast_shapes(*(facts.dims for facts in operands)))
-
-
-def common_dtype(*operands: Facts) -> DType:
-    known = list(dict.fromkeys(facts.dtype for facts in operands if facts.dtype != UNKNOWN))
-    if len(known) > 1:
-        raise Mismatch(f"element types {known[0]} and {known[1]} must be equal")
-    return known[0] if known else UNKNOWN
-
-
-def unary(
-    name: str,
-    kernel: Callable[..., Any],
-    bounds: Callable[..., Bounds] | None = None,
-    attrs: tuple[str, ...] = (),
-    flops: float = 1,
-    traits: Trait = Trait.NONE,
-    **more: Any,
-) -> Op:
-    """`bounds` takes the operand's bounds, then the attributes."""
-    more.setdefault("type", lambda x, *attrs: Facts(x.dtype, x.shape))
-    more.setdefault("axes", broadcasting(1))
-    if bounds:
-        more["bounds"] = lambda x, *attrs: bounds(x.bounds, *attrs)
-    UNARY.append(Op(name, 1, attrs, kernel=kernel, traits=traits | Trait.ELEMENTWISE, flops=lambda *_: flops, **more))
-    return UNARY[-1]
-
-
-def _binary(
-    name: str,
-    kernel: Callable[..., Any],
-    bounds: Callable[[Bounds, Bounds], Bounds] | None,
-    commutative: bool = False,
-    result: DType | None = None,
-    traits: Trait = Trait.NONE,
-    **more: Any,
-) -> Op:
-    def type(x: Facts, y: Facts) -> Facts:
-        dtype = common_dtype(x, y)
-        return _broadcast(dtype if result is None else result, x, y)
-
-    more.setdefault("type", type)
-    more.setdefault("axes", broadcasting(2))
-    if bounds:
-        more["bounds"] = lambda x, y: bounds(x.bounds, y.bounds)
-    traits |= Trait.ELEMENTWISE | Trait.COMMUTATIVE if commutative else Trait.ELEMENTWISE
-    BINARY.append(Op(name, 2, (), kernel=kernel, traits=traits, **more))
-    return BINARY[-1]
 
 
 def _function(name: str, kernel: Callable[..., Any], low: float = -INF, high: float = INF, **more: Any) -> Op:
@@ -86,8 +34,11 @@ def _function(name: str, kernel: Callable[..., Any], low: float = -INF, high: fl
     return unary(name, kernel, bounds, flops=TRANSCENDENTAL, **more)
 
 
-def _rounding(name: str, kernel: Callable[..., Any]) -> Op:
-    return unary(name, kernel, lambda x: Bounds(float(kernel(float(x.low))), float(kernel(float(x.high))), x.nan))
+def _rounding(name: str, kernel: Callable[..., Any], doc: str) -> Op:
+    def bounds(x: Bounds) -> Bounds:
+        return Bounds(float(kernel(float(x.low))), float(kernel(float(x.high))), x.nan)
+
+    return unary(name, kernel, bounds, traits=Trait.JUMPS, doc=doc)
 
 
 def erf(x: Array) -> Array:
@@ -206,6 +157,28 @@ def _away_from_zero(x: Facts) -> bool:
     return not x.bounds.has(0)
 
 
+def _draw_cast(p: Place) -> None:
+    p.operand(0, p.shape, p.draw.pick((*DTYPES, BOOL, BOOL, BOOL)))
+    p.attr("to", p.want.dtype)
+
+
+def _draw_clip(p: Place) -> None:
+    signed = p.operand(0, p.shape).dtype.kind != "u"
+    p.attr("low", p.draw.pick((0, 1, -INF, -2 * signed, 3)))
+    p.attr("high", p.draw.pick((INF, 1, 2, 6, -1 * signed)))
+
+
+def _clip_formula(x: Scalar, low: float, high: float) -> Scalar:
+    x = x if low == -math.inf else x.apply("Max", low)
+    return x if high == math.inf else x.apply("Min", high)
+
+
+def _power_formula(x: Scalar, y: Scalar) -> Scalar:
+    if y.op == LITERAL and (exponent := number_of(y.attrs[0])) in (0, 1, 2):
+        return (lifted(1, x.dtype), x, x * x)[int(exponent)]
+    return scalar("Pow", x.dtype, (x, y))
+
+
 Identity = unary(
     "Identity",
     lambda x: x,
@@ -213,23 +186,74 @@ Identity = unary(
     type=lambda x: Facts(x.dtype, x.shape, element=x.element),
     traits=Trait.MOVES | Trait.VIEW,
     shortcut=lambda value: value,
+    formula=lambda x: x,
+    doc="x: `x` itself.",
 )
 Neg: Op = unary(
-    "Neg", np.negative, b.negated, symbolic=lambda x: -x, shortcut=_negated_twice, axes=broadcasting(1, linear=(0,))
+    "Neg",
+    np.negative,
+    b.negated,
+    symbolic=lambda x: -x,
+    shortcut=_negated_twice,
+    axes=broadcasting(1, linear=(0,)),
+    kinds="fi",
+    doc="x: `-x`.",
 )
-Abs = unary("Abs", np.abs, b.absolute, symbolic=lambda x: x if dims.span(x)[0] >= 0 else None)
-Sign = unary("Sign", np.sign, lambda x: Bounds(-1, 1, x.nan))
-Not = unary("Not", np.logical_not, lambda x: Bounds(1 - x.high, 1 - x.low), symbolic=lambda x: 1 - x)
-IsNaN = unary("IsNaN", np.isnan, lambda x: b.truth(False, not x.nan), type=_predicate)
-Floor, Ceil, Round = _rounding("Floor", np.floor), _rounding("Ceil", np.ceil), _rounding("Round", np.rint)
-Relu = unary("Relu", lambda x: _clip(x, 0, INF), lambda x: _clip_bounds(x, 0, INF))
-Clip = unary("Clip", _clip, _clip_bounds, ("low", "high"))
-LeakyRelu = unary("LeakyRelu", lambda x, alpha: np.where(x < 0, x * x.dtype.type(alpha), x), attrs=("alpha",))
+Abs = unary(
+    "Abs",
+    np.abs,
+    b.absolute,
+    symbolic=lambda x: x if dims.span(x)[0] >= 0 else None,
+    kinds="fiu",
+    doc="x: The absolute value.",
+)
+Sign = unary("Sign", np.sign, lambda x: Bounds(-1, 1, x.nan), traits=Trait.JUMPS, kinds="fiu", doc="x: -1, 0 or 1.")
+Not = unary(
+    "Not",
+    np.logical_not,
+    lambda x: Bounds(1 - x.high, 1 - x.low),
+    symbolic=lambda x: 1 - x,
+    kinds="b",
+    doc="x: `~x`, of booleans.",
+)
+IsNaN = unary("IsNaN", np.isnan, lambda x: b.truth(False, not x.nan), type=_predicate, doc="x: Whether `x` is NaN.")
+Floor = _rounding("Floor", np.floor, doc="x: Rounds down.")
+Ceil = _rounding("Ceil", np.ceil, doc="x: Rounds up.")
+Round = _rounding("Round", np.rint, doc="x: Rounds to the nearest whole number, and a half to the even one.")
+Relu = unary(
+    "Relu",
+    lambda x: _clip(x, 0, INF),
+    lambda x: _clip_bounds(x, 0, INF),
+    kinds="fi",
+    formula=lambda x: _clip_formula(x, 0, math.inf),
+    doc="x: `Max(x, 0)`.",
+)
+Clip = unary(
+    "Clip",
+    _clip,
+    _clip_bounds,
+    ("low", "high"),
+    kinds="fiu",
+    draw=_draw_clip,
+    formula=_clip_formula,
+    doc="x: `Min(Max(x, low), high)`.",
+)
+LeakyRelu = unary(
+    "LeakyRelu",
+    lambda x, alpha: np.where(x < 0, x * x.dtype.type(alpha), x),
+    attrs=("alpha",),
+    attributes={"alpha": real(0.01)},
+    formula=lambda x, alpha: where(compared("Less", x, 0), x * alpha, x),
+    doc="x: `alpha * x` below zero, and `x` above.",
+)
 HardSigmoid = unary(
     "HardSigmoid",
     lambda x, alpha, beta: _clip(x * x.dtype.type(alpha) + x.dtype.type(beta), 0, 1),
     lambda x, alpha, beta: Bounds(0, 1, not x.finite),
     ("alpha", "beta"),
+    attributes={"alpha": real(0.2), "beta": real(0.5)},
+    formula=lambda x, alpha, beta: _clip_formula(x * alpha + float(beta), 0, 1),
+    doc="x: `Clip(alpha * x + beta, 0, 1)`.",
 )
 Cast = unary(
     "Cast",
@@ -240,32 +264,84 @@ Cast = unary(
     symbolic=_symbolic_cast,
     folds=_keeps_quantization,
     shortcut=lambda value, dtype: value if value.dtype == dtype else None,
+    kinds="fiub",
+    draw=_draw_cast,
+    formula=cast,
+    doc="x: `x` in another element type. A float becomes an integer by rounding towards zero.",
 )
-Reciprocal = unary("Reciprocal", lambda x: 1 / x, lambda x: b.divided(b.TRUE, x), flops=3, finite=_away_from_zero)
+Reciprocal = unary(
+    "Reciprocal",
+    lambda x: 1 / x,
+    lambda x: b.divided(b.TRUE, x),
+    flops=3,
+    finite=_away_from_zero,
+    formula=lambda x: 1 / x,
+    doc="x: `1 / x`.",
+)
 Sqrt = unary(
     "Sqrt",
     np.sqrt,
     lambda x: Bounds(max(x.low, 0) ** 0.5 / SLACK, max(x.high, 0) ** 0.5 * SLACK, x.nan or x.low < 0),
     flops=3,
     finite=lambda x: x.bounds.low >= 0,
+    doc="x: The square root.",
 )
-Exp = _function("Exp", np.exp, 0, finite=lambda x: x.bounds.high <= 10)
-Log = _function("Log", np.log, finite=lambda x: x.bounds.low > 0)
-Tanh, Erf = _function("Tanh", np.tanh, -1, 1), _function("Erf", erf, -1, 1)
-Sigmoid = _function("Sigmoid", sigmoid, -1e-6, 1)
-Sin, Cos = _function("Sin", np.sin, -1, 1), _function("Cos", np.cos, -1, 1)
-Atan = _function("Atan", np.arctan, -math.pi / 2, math.pi / 2)
-Softplus = _function("Softplus", lambda x: np.logaddexp(x, x.dtype.type(0)), 0)
-Softsign = _function("Softsign", lambda x: x / (1 + np.abs(x)), -1, 1)
-Elu = _function("Elu", lambda x, alpha: np.where(x < 0, np.expm1(x) * x.dtype.type(alpha), x), attrs=("alpha",))
-Selu = _function("Selu", lambda x, alpha, gamma: Elu.run([x], (alpha,)) * x.dtype.type(gamma), attrs=("alpha", "gamma"))
-Mish = _function("Mish", lambda x: x * np.tanh(Softplus.run([x], ())))
-Tan = _function("Tan", np.tan)
+Exp = _function(
+    "Exp", np.exp, 0, finite=lambda x: x.bounds.high <= 10, traits=Trait.TAKES_SCORES, doc="x: The exponential."
+)
+Log = _function("Log", np.log, finite=lambda x: x.bounds.low > 0, doc="x: The natural logarithm.")
+Tanh = _function("Tanh", np.tanh, -1, 1, doc="x: The hyperbolic tangent.")
+Erf = _function("Erf", erf, -1, 1, doc="x: The error function.")
+Sigmoid = _function("Sigmoid", sigmoid, -1e-6, 1, doc="x: `1 / (1 + Exp(-x))`.")
+Sin = _function("Sin", np.sin, -1, 1, doc="x: The sine.")
+Cos = _function("Cos", np.cos, -1, 1, doc="x: The cosine.")
+Atan = _function("Atan", np.arctan, -math.pi / 2, math.pi / 2, doc="x: The inverse tangent.")
+Softplus = _function("Softplus", lambda x: np.logaddexp(x, x.dtype.type(0)), 0, doc="x: `Log(1 + Exp(x))`.")
+Softsign = _function(
+    "Softsign",
+    lambda x: x / (1 + np.abs(x)),
+    -1,
+    1,
+    formula=lambda x: x / (x.apply("Abs") + 1),
+    doc="x: `x / (1 + Abs(x))`.",
+)
+Elu = _function(
+    "Elu",
+    lambda x, alpha: np.where(x < 0, np.expm1(x) * x.dtype.type(alpha), x),
+    attrs=("alpha",),
+    doc="x: `alpha * (Exp(x) - 1)` below zero, and `x` above.",
+)
+Selu = _function(
+    "Selu",
+    lambda x, alpha, gamma: Elu.run([x], (alpha,)) * x.dtype.type(gamma),
+    attrs=("alpha", "gamma"),
+    attributes={"alpha": real(1.6732632423543772), "gamma": real(1.0507009873554805)},
+    doc="x: `gamma * Elu(x, alpha)`.",
+)
+Mish = _function("Mish", lambda x: x * np.tanh(Softplus.run([x], ())), doc="x: `x * Tanh(Softplus(x))`.")
+Tan = _function("Tan", np.tan, doc="x: The tangent.")
 
 _SUM = broadcasting(2, affine=(0, 1))
-Add = _binary("Add", np.add, b.added, True, symbolic=lambda x, y: x + y, axes=_SUM)
-Sub = _binary("Sub", np.subtract, lambda x, y: b.added(x, b.negated(y)), symbolic=lambda x, y: x - y, axes=_SUM)
-Mul = _binary(
+Add = binary(
+    "Add",
+    np.add,
+    b.added,
+    True,
+    symbolic=lambda x, y: x + y,
+    axes=_SUM,
+    kinds="fiu",
+    doc="x, y: `x + y`. Like every operator in this section, it broadcasts as numpy does.",
+)
+Sub = binary(
+    "Sub",
+    np.subtract,
+    lambda x, y: b.added(x, b.negated(y)),
+    symbolic=lambda x, y: x - y,
+    axes=_SUM,
+    kinds="fiu",
+    doc="x, y: `x - y`.",
+)
+Mul = binary(
     "Mul",
     np.multiply,
     b.multiplied,
@@ -273,58 +349,133 @@ Mul = _binary(
     traits=Trait.MULTIPLIES,
     axes=broadcasting(2, linear=(0, 1)),
     symbolic=lambda x, y: x * y,
+    kinds="fiu",
+    doc="x, y: `x * y`.",
 )
 Div = Op(
     "Div",
     2,
     (),
-    lambda x, y: _broadcast(common_dtype(x, y), x, y),
+    lambda x, y: broadcast(common_dtype(x, y), x, y),
     _divide,
     Trait.ELEMENTWISE | Trait.MULTIPLIES,
     _quotient_bounds,
     _symbolic_quotient,
     finite=lambda x, y: _away_from_zero(y),
     axes=broadcasting(2, linear=(0,)),
+    kinds="fiu",
+    doc="x, y: `x / y`. A quotient of integers is rounded towards zero.",
 )
 Pow = Op(
     "Pow",
     2,
     (),
-    lambda x, y: _broadcast(x.dtype, x, y),
+    lambda x, y: broadcast(x.dtype, x, y),
     _power,
     Trait.ELEMENTWISE,
     _power_bounds,
     finite=lambda x, y: y.bounds.only in (0, 1, 2, 3),
     flops=lambda x, y: 2 if math.prod(y) == 1 else 4 * TRANSCENDENTAL,
     axes=broadcasting(2),
+    formula=_power_formula,
+    doc="x, y: `x ** y`, with the element type of `x`.",
 )
-BINARY += [Div, Pow]
-Mod = _binary("Mod", lambda x, y: _remainder(np.mod, x, y), None, symbolic=_symbolic_modulus, finite=lambda x, y: False)
-FMod = _binary(
-    "FMod", lambda x, y: _remainder(np.fmod, x, y), None, symbolic=_symbolic_remainder, finite=lambda x, y: False
+BINARY.extend([Div, Pow])
+Mod = binary(
+    "Mod",
+    lambda x, y: _remainder(np.mod, x, y),
+    None,
+    symbolic=_symbolic_modulus,
+    finite=lambda x, y: False,
+    traits=Trait.JUMPS,
+    kinds="iu",
+    doc="x, y: The remainder, with the sign of `y`.",
 )
-Min = _binary("Min", np.minimum, b.lesser, True, symbolic=dims.minimum)
-Max = _binary("Max", np.maximum, b.greater, True, symbolic=dims.maximum)
-PRelu = _binary("PRelu", lambda x, slope: np.where(x > 0, x, x * slope), None, type=_prelu_type)
-And = _binary("And", np.logical_and, b.multiplied, True, symbolic=lambda x, y: x * y)
-Or = _binary("Or", np.logical_or, b.greater, True, symbolic=max)
-Xor = _binary("Xor", np.logical_xor, None, True)
-Equal = _binary("Equal", np.equal, b.equal, True, BOOL, symbolic=_decided(b.equal))
+FMod = binary(
+    "FMod",
+    lambda x, y: _remainder(np.fmod, x, y),
+    None,
+    symbolic=_symbolic_remainder,
+    finite=lambda x, y: False,
+    traits=Trait.JUMPS,
+    kinds="fiu",
+    doc="x, y: The remainder, with the sign of `x`.",
+)
+Min = binary(
+    "Min",
+    np.minimum,
+    b.lesser,
+    True,
+    symbolic=dims.minimum,
+    kinds="fiu",
+    doc="x, y: The lesser of the two, or NaN if one is.",
+)
+Max = binary(
+    "Max",
+    np.maximum,
+    b.greater,
+    True,
+    symbolic=dims.maximum,
+    kinds="fiu",
+    doc="x, y: The greater of the two, or NaN if one is.",
+)
+PRelu = binary(
+    "PRelu",
+    lambda x, slope: np.where(x > 0, x, x * slope),
+    None,
+    type=_prelu_type,
+    formula=lambda x, slope: where(compared("LessOrEqual", x, 0), x * slope, x),
+    doc="x, slope: `slope * x` below zero, and `x` above. The slope broadcasts to `x`.",
+)
+And = binary(
+    "And", np.logical_and, b.multiplied, True, symbolic=lambda x, y: x * y, kinds="b", doc="x, y: `x & y`, of booleans."
+)
+Or = binary("Or", np.logical_or, b.greater, True, symbolic=max, kinds="b", doc="x, y: `x | y`, of booleans.")
+Xor = binary("Xor", np.logical_xor, None, True, kinds="b", doc="x, y: Whether exactly one of two booleans is true.")
+Equal = binary(
+    "Equal",
+    np.equal,
+    b.equal,
+    True,
+    BOOL,
+    symbolic=_decided(b.equal),
+    traits=Trait.JUMPS,
+    kinds="fiub",
+    doc="x, y: Whether the two are equal.",
+)
 # Greater and GreaterOrEqual are these two with their operands swapped.
-Less = _binary("Less", np.less, b.less, result=BOOL, symbolic=_decided(b.less))
-LessOrEqual = _binary("LessOrEqual", np.less_equal, b.at_most, result=BOOL, symbolic=_decided(b.at_most))
+Less = binary(
+    "Less",
+    np.less,
+    b.less,
+    result=BOOL,
+    symbolic=_decided(b.less),
+    traits=Trait.JUMPS,
+    kinds="fiu",
+    doc="x, y: `x < y`. `x > y` is `Less(y, x)`.",
+)
+LessOrEqual = binary(
+    "LessOrEqual",
+    np.less_equal,
+    b.at_most,
+    result=BOOL,
+    symbolic=_decided(b.at_most),
+    traits=Trait.JUMPS,
+    kinds="fiu",
+    doc="x, y: `x <= y`. `x >= y` is `LessOrEqual(y, x)`.",
+)
 
 Where = Op(
     "Where",
     3,
     (),
-    lambda condition, x, y: _broadcast(common_dtype(x, y), condition, x, y),
+    lambda condition, x, y: broadcast(common_dtype(x, y), condition, x, y),
     np.where,
     Trait.ELEMENTWISE,
     _where_bounds,
     lambda condition, x, y: x if condition else y,
     axes=broadcasting(3),
+    kinds="fiub",
+    draw=lambda p: draw_operands(p, BOOL),
+    doc="condition, x, y: `x` where the condition holds, and `y` elsewhere.",
 )
-
-# Functions that jump, so that a last bit can change the result by far more.
-STEPS = frozenset({Floor, Ceil, Round, Sign, Mod, FMod, Equal, Less, LessOrEqual})

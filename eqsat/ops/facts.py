@@ -61,6 +61,9 @@ class Trait(Flag):
     MULTIPLIES = auto()  # its result can underflow to zero although no operand is zero
     CONTRACTS = auto()  # each element is a sum of products
     NORMALIZES = auto()  # its result is of moderate size or NaN, however large its first operand is
+    JUMPS = auto()  # a last bit of an operand can change the result by far more
+    SKIPS_NANS = auto()  # runtimes may pass over a NaN among the elements
+    TAKES_SCORES = auto()  # an operand may hold attention scores, with -inf or the like where they are masked
 
 
 def of_constant(value: Constant, holds: frozenset[Constant] = frozenset()) -> Facts:

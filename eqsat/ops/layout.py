@@ -6,64 +6,24 @@ from typing import Any
 import numpy as np
 
 from eqsat.graph import dims
-from eqsat.graph.constants import Constant, Derived, Literal
+from eqsat.graph.constants import Constant, Derived, Literal, literal
 from eqsat.graph.dims import Dim, Shape
-from eqsat.graph.types import INT64, Array, Mismatch, broadcast_shapes, replaced, same_size
+from eqsat.graph.types import FLOAT32, INT64, Array, Mismatch, aligned, broadcast_shapes, replaced, same_size
+from eqsat.ops.attributes import AXIS, ELEMENT, LENGTHS, NEW_SHAPE, one_of
 from eqsat.ops.axes import Axes, Labels, mixing, per_axis
 from eqsat.ops.bounds import Bounds, hull
-from eqsat.ops.elementwise import common_dtype
+from eqsat.ops.broadcasting import common_dtype
+from eqsat.ops.draws import SIZES, Place
 from eqsat.ops.facts import Facts, Trait, of_constant
 from eqsat.ops.folding import recipe_of
+from eqsat.ops.formulas import mapped, objects, select
 from eqsat.ops.op import Const, Op, infer
-
-# A slice of one axis as ONNX has it: negative bounds count from the end, and both are clamped.
-Window = tuple[Dim, Dim, int]
-END = 2**63 - 1
-WHOLE: Window = (0, END, 1)
-
-
-def window(start: Dim, stop: Dim, step: int, length: Dim) -> Window:
-    """The one way in which we write this slice of an axis of this length."""
-    if isinstance(length, int) and isinstance(start, int) and isinstance(stop, int):
-        taken = range(length)[_as_slice((start, stop, step), length)]
-        if len(taken) <= 1:
-            taken = range(taken[0], taken[0] + 1) if taken else range(0)
-        if taken.step < 0:
-            return taken[0], taken[-1] - 1 if taken[-1] else -END, taken.step
-        last = taken[-1] + 1 if taken else 0
-        return taken.start, END if last == length else last, taken.step
-    # Exporters write "to the end" as the largest 32-bit or 64-bit integer.
-    if step > 0 and (stop == length or dims.span(stop)[0] >= 2**31 - 1):
-        stop = END
-    return 0 if step > 0 and dims.span(start)[1] <= -(2**31) else start, stop, step
-
-
-def window_length(window: Window, length: Dim) -> Dim:
-    start, stop, step = window
-    if window == WHOLE:
-        return length
-    if isinstance(length, int) and isinstance(start, int) and isinstance(stop, int):
-        return len(range(length)[_as_slice(window, length)])
-    if step < 0:
-        if start in (-1, END) and dims.span(stop)[1] <= -(2**31):
-            return dims.floordiv(length - step - 1, -step)
-        raise Mismatch("a backward slice of a dynamic axis is modelled only if it is whole")
-    last = length if stop == END else dims.position(stop, length)
-    if dims.never_negative(start, [length]):
-        distance = last - start
-    elif isinstance(start, int) and stop == END:
-        distance = dims.minimum(-start, length)
-    else:
-        distance = last - dims.position(start, length)
-    if not dims.never_negative(distance, [length]):
-        distance = dims.maximum(distance, 0)
-    return dims.floordiv(distance + step - 1, step)
-
-
-def _as_slice(window: Any, length: int) -> slice:
-    start, stop, step = window
-    # Going backwards, ONNX clamps a start before the axis to its first element, where Python takes nothing.
-    return slice(max(start, -length) if step < 0 else start, stop, step)
+from eqsat.ops.windows import END as END
+from eqsat.ops.windows import WHOLE as WHOLE
+from eqsat.ops.windows import Window as Window
+from eqsat.ops.windows import as_slice
+from eqsat.ops.windows import window as window
+from eqsat.ops.windows import window_length as window_length
 
 
 def _reshape_type(x: Facts, shape: Shape) -> Facts:
@@ -186,6 +146,108 @@ def _same_bounds(x: Facts, *rest: Any) -> Bounds:
     return x.bounds
 
 
+def _draw_reshape(p: Place) -> None:
+    shape = p.fixed("shape", p.shape)
+    x = p.operand(0, p.draw.regrouped(shape), bounds=p.want.bounds)
+    fits = dims.product(x.shape) == dims.product(shape)
+    if dims.product(p.attr("shape", shape if fits else p.draw.regrouped(x.shape))) != dims.product(x.shape):
+        raise Mismatch("the sizes differ")
+
+
+def _draw_transpose(p: Place) -> None:
+    perm = p.fixed("perm", p.draw.permutation(len(p.shape)))
+    shape = p.shape if len(perm) == len(p.shape) else p.draw.shape(len(perm))
+    x = p.operand(0, tuple(shape[perm.index(axis)] for axis in range(len(perm))))
+    p.attr("perm", perm if len(perm) == x.rank else p.draw.permutation(x.rank))
+
+
+def _draw_expand(p: Place) -> None:
+    x = p.operand(0, p.draw.narrowed(p.shape))
+    p.attr("shape", Expand(x, p.shape).shape)
+
+
+def _draw_tile(p: Place) -> None:
+    x = p.operand(0, aligned(p.draw.narrowed(p.shape), len(p.shape)))
+    p.attr("repeats", tuple(p.draw.pick((1, 2, 1, 1, 3, SIZES["m"], 0)) for _ in x.shape))
+
+
+def _draw_window(p: Place, length: Dim) -> Window:
+    start, stop = p.draw.among(0, 0, 0, 1, 1, 2, -1, -2, SIZES["n"]), p.draw.among(END, END, END, 1, 2, 3, -1, length)
+    if p.draw.chance(0.1):
+        return window(p.draw.among(-1, start), p.draw.among(-END, start), p.draw.pick((-1, -2)), length)
+    return window(start, stop, p.draw.pick((*[1] * 14, 2, 3)), length)
+
+
+def _draw_slice(p: Place) -> None:
+    shape = p.shape or (2,)
+    axis, before, after = p.draw.axis(len(shape)), p.draw.below(3), p.draw.below(3)
+    x = p.operand(0, longer := replaced(shape, axis, before + shape[axis] + after))
+    windows = [_draw_window(p, dim) if i == axis or p.draw.chance(0.1) else WHOLE for i, dim in enumerate(x.shape)]
+    if x.shape == longer and p.draw.chance(0.5):
+        windows[axis] = window(before, -after or END, 1, longer[axis])
+    if len(p.attr("windows", tuple(windows))) != x.rank:
+        raise Mismatch("the ranks differ")
+
+
+def _draw_concat(p: Place) -> None:
+    shape = p.shape or (2,)
+    axis = p.attr("axis", p.draw.axis(len(shape)))
+    shape = shape if axis < len(shape) else p.draw.shape(axis + 1)
+    left = shape[axis]
+    for i in range(p.count):
+        rest = [left] if i == p.count - 1 else [dims.floordiv(left, 2)] if isinstance(left, int) else []
+        length = rest[0] if rest and dims.never_negative(rest[0]) and p.draw.chance(0.6) else p.draw.dim()
+        shape = p.operand(i, replaced(shape, axis, length)).shape
+        left -= shape[axis]
+
+
+def _draw_split(p: Place) -> None:
+    shape = p.shape or (2,)
+    axis = p.attr("axis", p.draw.axis(len(shape)))
+    first = length if isinstance(length := shape[axis], int) else 2
+    sizes = p.attr("sizes", (first, *(p.draw.pick((first, first, 1, 2, 0)) for _ in range(p.draw.pick((1, 2))))))
+    p.operand(0, replaced(shape, axis, sum(sizes)))
+
+
+def _draw_gather(p: Place) -> None:
+    count = 1 if p.op is GatherElements else p.draw.pick((1, 1, 0, 2))
+    axis = p.attr("axis", p.draw.below(max(len(p.shape) - count, 0) + 1))
+    x = p.operand(0, (*p.shape[:axis], p.draw.among(2, 3, 4, 1, SIZES["m"]), *p.shape[axis + count :]))
+    length = known if isinstance(known := x.shape[axis], int) else 2
+    shape = p.shape if p.op is GatherElements else p.shape[axis : axis + count]
+    p.operand(1, shape, INT64, Bounds(-length, length - 1))
+
+
+def _draw_pad(p: Place) -> None:
+    spatial = p.draw.chance(0.6)
+    amounts: Shape = (0, 0, 0, 1, 1, 2) if spatial else (0, 0, 0, 0, 1, 1, 2, -1, SIZES["n"])
+    pads = [(p.draw.pick(amounts), p.draw.pick(amounts)) for _ in range(6)]
+    pads[:2] = [(0, 0)] * 2 if spatial and len(p.shape) > 2 else pads[:2]
+    inner = (dim - a - b if dims.span(dim - a - b)[0] > 0 else dim for dim, (a, b) in zip(p.shape, pads))
+    x = p.operand(0, tuple(inner))
+    p.attr("pads", tuple(pads[: x.rank]))
+    p.attr("mode", p.draw.pick(("constant", "constant", "edge", "reflect", "wrap")))
+    if (
+        p.attr("value", literal(p.draw.pick((0, 0, 0, 0, 1, -1 if x.dtype.kind in "fi" else 1)), x.dtype)).dtype
+        != x.dtype
+    ):
+        raise Mismatch("the element types differ")
+
+
+def _draw_shape(p: Place) -> None:
+    rank = p.operand(0, p.draw.shape(), FLOAT32).rank
+    p.attr("end", max(p.attr("start", p.draw.below(rank)), rank - p.draw.below(2)))
+
+
+def _gather_formula(op: Op, x: Array, indices: Array, axis: int) -> Array:
+    """For indices that are formulas: each element chooses among what the kernel gives for each possible index."""
+    if not indices.size:  # then the axis may be empty too, and no option would give the shape
+        return objects(op.run([x, indices.astype(int)], (axis,)))
+    options = [op.run([x, np.full(indices.shape, i)], (axis,)) for i in range(x.shape[axis])]
+    trailing = (1,) * (x.ndim - axis - 1) if op is Gather else ()
+    return mapped(select, indices.reshape(indices.shape + trailing), *options)
+
+
 def _moving(name: str, arity: int | None, attrs: tuple[str, ...], type: Any, kernel: Any, **more: Any) -> Op:
     more.setdefault("bounds", _same_bounds)
     more.setdefault("flops", lambda *_: 0)
@@ -201,6 +263,9 @@ Reshape: Op = _moving(
     lambda x, shape: x.reshape(shape),
     traits=Trait.VIEW,
     shortcut=_reshaped_weight,
+    attributes={"shape": NEW_SHAPE},
+    draw=_draw_reshape,
+    doc="x: The same elements in another shape. It also stands for Squeeze, Unsqueeze and Flatten.",
 )
 Transpose: Op = _moving(
     "Transpose",
@@ -210,6 +275,8 @@ Transpose: Op = _moving(
     _transpose,
     shortcut=_transposed_weight,
     axes=Axes(_transpose_axes),
+    draw=_draw_transpose,
+    doc="x: Axis `i` of the result is axis `perm[i]` of `x`. `x.T` reverses the axes.",
 )
 Expand = _moving(
     "Expand",
@@ -217,6 +284,8 @@ Expand = _moving(
     ("shape",),
     lambda x, shape: Facts(x.dtype, broadcast_shapes(x.dims, shape)),
     lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, shape)),
+    draw=_draw_expand,
+    doc="x: `x` broadcast with `shape`.",
 )
 Tile = _moving(
     "Tile",
@@ -225,16 +294,20 @@ Tile = _moving(
     lambda x, repeats: Facts(x.dtype, tuple(dim * times for dim, times in _by_axis(x, repeats, "repeats"))),
     np.tile,
     axes=per_axis("repeats", 1),
+    draw=_draw_tile,
+    doc="x: `x` repeated along each axis.",
 )
 Slice = _moving(
     "Slice",
     1,
     ("windows",),
     lambda x, windows: Facts(x.dtype, tuple(window_length(own, dim) for dim, own in _by_axis(x, windows, "windows"))),
-    lambda x, windows: x[(*map(_as_slice, windows, x.shape), ...)],
+    lambda x, windows: x[(*map(as_slice, windows, x.shape), ...)],
     traits=Trait.PARTIAL,
     shortcut=_sliced_weight,
     axes=per_axis("windows", WHOLE),
+    draw=_draw_slice,
+    doc="x: A part of each axis. `x[1:, ::2]` is the short way to write one.",
 )
 Concat: Op = _moving(
     "Concat",
@@ -244,6 +317,8 @@ Concat: Op = _moving(
     np.concatenate,
     bounds=lambda operands, axis: hull(*(x.bounds for x in operands)),
     axes=Axes(lambda shapes, axis: mixing(len(shapes[0]), [axis], operands=len(shapes))),
+    draw=_draw_concat,
+    doc="[x, ...]: The operands joined along `axis`.",
 )
 Split = _moving(
     "Split",
@@ -252,8 +327,11 @@ Split = _moving(
     _split_type,
     lambda x, axis, sizes: np.split(x, np.cumsum(sizes)[:-1], axis),
     axes=Axes(lambda x, axis, sizes: mixing(len(x), [axis])),
+    attributes={"sizes": LENGTHS},
+    draw=_draw_split,
+    doc="x: `x` cut along `axis`. `Pick` takes one of the parts.",
 )
-Gather = _moving(
+Gather: Op = _moving(
     "Gather",
     2,
     ("axis",),
@@ -261,14 +339,22 @@ Gather = _moving(
     _gather,
     traits=Trait.PARTIAL,
     axes=Axes(_gather_axes),
+    attributes={"axis": AXIS._replace(default=0)},
+    draw=_draw_gather,
+    formula=lambda dtype, *args: _gather_formula(Gather, *args),
+    doc="x, indices: The entries of `x` at `indices` along `axis`, as `numpy.take` gives them.",
 )
-GatherElements = _moving(
+GatherElements: Op = _moving(
     "GatherElements",
     2,
     ("axis",),
     lambda x, indices, axis: Facts(x.dtype, indices.dims),
     _gather_elements,
     traits=Trait.PARTIAL,
+    attributes={"axis": AXIS._replace(default=0)},
+    draw=_draw_gather,
+    formula=lambda dtype, *args: _gather_formula(GatherElements, *args),
+    doc="x, indices: As `numpy.take_along_axis`; the result has the shape of `indices`.",
 )
 Pad = _moving(
     "Pad",
@@ -279,6 +365,9 @@ Pad = _moving(
     bounds=lambda x, pads, mode, value: hull(x.bounds, of_constant(value).bounds),
     finite=lambda x, pads, mode, value: of_constant(value).bounds.finite,
     axes=per_axis("pads", (0, 0), filled=lambda x, *_: range(len(x.dims))),
+    attributes={"mode": one_of("constant", "edge", "reflect", "wrap"), "value": ELEMENT._replace(default=0)},
+    draw=_draw_pad,
+    doc="x: `x` with elements added at both ends of each axis. A negative amount cuts some off.",
 )
 ShapeOf = Op(
     "Shape",
@@ -287,4 +376,7 @@ ShapeOf = Op(
     lambda x, start, end: Facts(INT64, (len(x.dims[start:end]),), contents=x.dims[start:end]),
     lambda x, start, end: np.array(x.shape[start:end], np.int64),
     Trait.VIEW,
+    kinds="fiub",
+    draw=_draw_shape,
+    doc="x: `x.shape[start:end]` as an int64 vector. It is imported as `ShapeOf`.",
 )

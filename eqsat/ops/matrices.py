@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.graph import Array, Dim, Mismatch, Shape
+from eqsat.graph import Array, Dim, DType, Mismatch, Shape
 from eqsat.graph.types import FLOAT64, INT64, broadcast_shapes, replaced, same_size
+from eqsat.ops.attributes import FLAG, WHOLE_NUMBER
 from eqsat.ops.bounds import Bounds, hull
-from eqsat.ops.elementwise import common_dtype
-from eqsat.ops.facts import Facts, Trait
+from eqsat.ops.broadcasting import common_dtype
+from eqsat.ops.draws import Place
+from eqsat.ops.facts import Facts, Trait, concrete
+from eqsat.ops.formulas import Unmodelled, all_lifted, mapped, select
 from eqsat.ops.op import Op
 from eqsat.ops.products import DENSE
 
@@ -77,6 +80,57 @@ def _never(*values: Any) -> bool:
     return False
 
 
+def _draw_square_matrix(p: Place) -> None:
+    shape = (*p.draw.shape(max(2 - len(p.shape), 0)), *p.shape)
+    if p.op in (Inverse, Solve) and shape[-2] in (4, 6):  # a determinant has a term for each permutation
+        shape = replaced(shape, len(shape) - 2, 2)
+    own = {Diagonal: (*shape, shape[-1]), DiagonalMatrix: shape[:-1], Triangle: shape}
+    a = p.operand(0, own.get(p.op, (*shape[:-1], shape[-2])))
+    if p.count > 1:
+        p.operand(1, (*p.draw.narrowed(shape[:-2]), a.shape[-1], shape[-1]))
+    p.attr("upper", p.draw.chance(0.5))
+    p.attr("offset", p.draw.pick((0, 0, 1, -1)))
+
+
+def _draw_one_hot(p: Place) -> None:
+    p.operand(0, p.shape[:-1], INT64, Bounds(0, p.attr("classes", p.draw.size()) - 1))
+
+
+def _draw_scatter_add(p: Place) -> None:
+    x = p.operand(0, p.shape or (2,))
+    axis = p.attr("axis", p.draw.below(x.rank))
+    (length,), shape = concrete(x.shape[axis : axis + 1]), p.operand(2, replaced(x.shape, axis, p.draw.dim())).shape
+    p.operand(1, p.draw.pick((shape[axis : axis + 1], shape)), INT64, Bounds(0, max(length - 1, 0)))
+
+
+def _one_hot_formula(dtype: DType, indices: Array, classes: int) -> Array:
+    rows = all_lifted(np.eye(classes, dtype=int), dtype)
+    return mapped(select, indices[..., None], *rows)
+
+
+def _scatter_add_formula(dtype: DType, x: Array, indices: Array, updates: Array, axis: int) -> Any:
+    """Each update is multiplied by the one-hot row of its index."""
+    rows = _one_hot_formula(dtype, indices if indices.ndim == 1 else np.moveaxis(indices, axis, -1), x.shape[axis])
+    return x + np.moveaxis((np.moveaxis(updates, axis, -1)[..., None] * rows).sum(-2), -1, axis)
+
+
+def _determinant(a: Array) -> Any:
+    return sum((-1) ** i * a[0, i] * _determinant(np.delete(a[1:], i, 1)) for i in range(len(a))) if len(a) else 1
+
+
+def _inverse_formula(dtype: DType, a: Array) -> Array:
+    """By Cramer's rule."""
+    result = np.empty_like(a)
+    for *batch, row, column in np.ndindex(a.shape):
+        minor = np.delete(np.delete(matrix := a[tuple(batch)], column, 0), row, 1)
+        result[(*batch, row, column)] = (-1) ** (row + column) * _determinant(minor) / _determinant(matrix)
+    return result
+
+
+def _solution_in_floats(*_: Any) -> Array:
+    raise Unmodelled("Solve is modelled over the reals alone")
+
+
 Diagonal = Op(
     "Diagonal",
     1,
@@ -85,6 +139,8 @@ Diagonal = Op(
     lambda x: np.diagonal(x, 0, -2, -1),
     Trait.MOVES | Trait.PARTIAL,
     lambda x: x.bounds,
+    draw=_draw_square_matrix,
+    doc="x: The diagonal of each square matrix in the last two axes.",
 )
 DiagonalMatrix = Op(
     "DiagonalMatrix",
@@ -94,6 +150,8 @@ DiagonalMatrix = Op(
     lambda x: np.where(np.eye(x.shape[-1], dtype=bool), x[..., None], np.zeros((), x.dtype)),
     Trait.MOVES,
     _with_zeros,
+    draw=_draw_square_matrix,
+    doc="x: For each vector in the last axis, the square matrix with that diagonal and zeros elsewhere.",
 )
 Triangle = Op(
     "Triangle",
@@ -103,8 +161,22 @@ Triangle = Op(
     lambda x, upper, offset: (np.triu if upper else np.tril)(x, offset),
     Trait.MOVES,
     _with_zeros,
+    attributes={"upper": FLAG, "offset": WHOLE_NUMBER},
+    draw=_draw_square_matrix,
+    doc="x: As `numpy.tril`, or with `upper` as `numpy.triu`: zeros beyond the diagonal at `offset`.",
 )
-OneHot = Op("OneHot", 1, ("classes",), _one_hot_type, _one_hot, bounds=lambda *_: Bounds(0, 1))
+OneHot = Op(
+    "OneHot",
+    1,
+    ("classes",),
+    _one_hot_type,
+    _one_hot,
+    bounds=lambda *_: Bounds(0, 1),
+    kinds="i",
+    draw=_draw_one_hot,
+    formula=_one_hot_formula,
+    doc="indices: For each index, `classes` int64 items with a 1 at that place. It must be in range.",
+)
 ScatterAdd = Op(
     "ScatterAdd",
     3,
@@ -112,6 +184,9 @@ ScatterAdd = Op(
     _scatter_type,
     _scatter_add,
     flops=lambda x, _, updates, axis: 8 * updates[axis] / max(x[axis], 1),
+    draw=_draw_scatter_add,
+    formula=_scatter_add_formula,
+    doc="x, indices, updates: `x` plus each update at its index along `axis`. A vector indexes whole slices.",
 )
 Inverse = Op(
     "Inverse",
@@ -121,6 +196,9 @@ Inverse = Op(
     lambda a: _solve(a, np.eye(a.shape[-1])),
     flops=lambda a: 2 * a[-1] / DENSE,
     folds=_never,
+    draw=_draw_square_matrix,
+    formula=_inverse_formula,
+    doc="a: The inverse of each square matrix.",
 )
 Solve = Op(
     "Solve",
@@ -130,4 +208,8 @@ Solve = Op(
     _solve,
     flops=lambda a, b: (a[-1] + a[-1] ** 2 / max(b[-1], 1)) / DENSE,
     folds=_never,
+    draw=_draw_square_matrix,
+    formula=lambda dtype, a, b: _inverse_formula(dtype, a) @ b,
+    float_formula=_solution_in_floats,
+    doc="a, b: `Inverse(a) @ b`, of matrices, without the inverse.",
 )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ from eqsat.ops.folding import fold
 
 if TYPE_CHECKING:
     from eqsat.ops.attributes import Attribute
+    from eqsat.ops.draws import Place
 
 OPS: dict[str, Op] = {}
 
@@ -47,7 +48,16 @@ class Op:
     axes: Axes | None = None  # what it does with each axis
     folds: Callable[..., bool] | None = None  # of Constants: whether these may be folded; default yes
     shortcut: Callable[..., Constant | None] | None = None  # of Constants: the result, where it needs no computing
-    doc: str = ""  # "operands: what it computes", for one that ops/reference.py does not list
+    mask: int | None = None  # the number of the operand that may be an attention mask
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)  # where the name alone does not say what it takes
+    doc: str = ""  # "operands: what it computes"
+    # For the checks of rules.
+    kinds: str = "f"  # numpy's kinds of the element types that it works on; one that MOVES works on all
+    counts: tuple[int, ...] = (2, 2, 3, 1)  # the numbers of operands to pick from, if `arity` is None
+    draw: Callable[[Place], object] | None = None  # asks for operands and attributes; by default they are guessed
+    # For the prover, where the kernel cannot run on formulas and there is no expansion: see ops/formulas.py.
+    formula: Callable[..., Any] | None = None
+    float_formula: Callable[..., Any] | None = None  # in its place, if `formula` holds over the reals alone
 
     def __post_init__(self) -> None:
         OPS.setdefault(self.name, self)
@@ -219,8 +229,10 @@ class Term:
         return self.value.array()
 
 
-def leaf(name: str, attrs: tuple[str, ...], type: Callable[..., Facts], kernel: Callable[..., Any] | None = None) -> Op:
-    return Op(name, 0, attrs, type, kernel)
+def leaf(
+    name: str, attrs: tuple[str, ...], type: Callable[..., Facts], kernel: Callable[..., Any] | None = None, **more: Any
+) -> Op:
+    return Op(name, 0, attrs, type, kernel, **more)
 
 
 Const = leaf("Const", ("value",), of_constant, lambda value: value.array())

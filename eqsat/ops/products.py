@@ -1,65 +1,25 @@
 """Matrix products, convolutions and pooling."""
 
-import itertools
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from eqsat.graph import dims
 from eqsat.graph.dims import Dim, Shape
-from eqsat.graph.types import INT32, Array, Mismatch, broadcast_shapes, same_size
+from eqsat.graph.types import INT32, Array, DType, Mismatch, broadcast_shapes, replaced, same_size
 from eqsat.ops.axes import Axes, beyond_batch, capitals
-from eqsat.ops.elementwise import common_dtype
+from eqsat.ops.broadcasting import common_dtype
+from eqsat.ops.draws import Place, image_shape
 from eqsat.ops.facts import Facts, Trait, concrete
+from eqsat.ops.formulas import cast, mapped, reduce_to
 from eqsat.ops.layout import END, WHOLE, Reshape, Transpose, Window, window
 from eqsat.ops.op import Op, Term
 from eqsat.ops.reductions import pooling, pools_agree
+from eqsat.ops.sliding import Ints, Sliding, draw_sliding, trailing
 
-Ints = tuple[int, ...]
 # A product does this many multiply-adds in the time of one elementwise operation.
 DENSE = 6
-
-
-class Sliding(NamedTuple):
-    """How a kernel moves over the spatial axes."""
-
-    strides: Ints
-    dilations: Ints
-    pads: tuple[tuple[int, int], ...]
-
-    @property
-    def padded(self) -> bool:
-        return any(map(any, self.pads))
-
-    def rooms(self, lengths: Shape, kernel: Ints) -> Shape:
-        """How far the kernel can move along each axis."""
-        if not len(lengths) == len(kernel) == len(self.strides) == len(self.dilations) == len(self.pads):
-            raise Mismatch(f"a kernel of {len(kernel)} axes on {len(lengths)} spatial axes")
-        rooms = [n + sum(p) - (k - 1) * d - 1 for n, k, d, p in zip(lengths, kernel, self.dilations, self.pads)]
-        if any(dims.span(room)[1] < 0 for room in rooms):
-            raise Mismatch("the kernel is larger than the input")
-        return tuple(rooms)
-
-    def extent(self, lengths: Shape, kernel: Ints) -> Shape:
-        return tuple(dims.floordiv(room, step) + 1 for room, step in zip(self.rooms(lengths, kernel), self.strides))
-
-    def taps(self, kernel: Ints, counts: Ints) -> Iterator[tuple[Ints, tuple[Any, ...]]]:
-        """Each place in the kernel, with the index of the padded elements that it meets in `counts` steps."""
-        for place in itertools.product(*map(range, kernel)):
-            axes = zip(place, self.dilations, self.strides, counts)
-            yield place, _trailing(slice(i * d, i * d + (n - 1) * s + 1, s) for i, d, s, n in axes)
-
-    def windows(self, x: Array, kernel: Ints, fill: float = 0) -> Iterator[tuple[Ints, Array]]:
-        padded = np.pad(x, [(0, 0), (0, 0), *self.pads], constant_values=fill)
-        counts = concrete(self.extent(x.shape[2:], kernel))
-        return ((place, padded[index]) for place, index in self.taps(kernel, counts))
-
-
-def _trailing(items: Iterable[int | slice]) -> Any:
-    """An index of the last axes."""
-    return (..., *items)
 
 
 def _matmul_type(a: Facts, b: Facts) -> Facts:
@@ -115,7 +75,7 @@ def _conv(x: Array, w: Array, sliding: Sliding, groups: int) -> Array:
     counts = concrete(sliding.extent(x.shape[2:], w.shape[2:]))
     grouped = w.reshape(groups, len(w) // groups, *w.shape[1:])
     total = sum(
-        grouped[_trailing(place)] @ window.reshape(len(x), groups, w.shape[1], math.prod(counts))
+        grouped[trailing(place)] @ window.reshape(len(x), groups, w.shape[1], math.prod(counts))
         for place, window in sliding.windows(x, w.shape[2:])
     )
     return np.reshape(total, (len(x), len(w), *counts))
@@ -161,8 +121,8 @@ def _deconv(x: Array, w: Array, sliding: Sliding, groups: int, extra: Ints) -> A
     grouped = w.reshape(groups, len(w) // groups, *w.shape[1:]).swapaxes(1, 2)
     columns = x.reshape(len(x), groups, len(w) // groups, math.prod(x.shape[2:]))
     for place, index in sliding.taps(w.shape[2:], x.shape[2:]):
-        result[index] += (grouped[_trailing(place)] @ columns).reshape(*result.shape[:2], *x.shape[2:])
-    return np.asarray(result[_trailing(slice(a, n - b) for n, (a, b) in zip(full, sliding.pads))])
+        result[index] += (grouped[trailing(place)] @ columns).reshape(*result.shape[:2], *x.shape[2:])
+    return np.asarray(result[trailing(slice(a, n - b) for n, (a, b) in zip(full, sliding.pads))])
 
 
 def _deconv_axes(x: Shape, w: Shape, sliding: Sliding, groups: int, extra: Ints) -> str:
@@ -175,7 +135,7 @@ def per_channel(vector: Term, rank: int) -> Term:
     return Reshape(vector, (*vector.shape, *(1,) * (rank - 2)))
 
 
-def _with_bias(plain: Op) -> Op:
+def _with_bias(plain: Op, doc: str) -> Op:
     def type(x: Facts, w: Facts, bias: Facts, *attrs: Any) -> Facts:
         result = plain.type(x, w, *attrs)
         if len(bias.dims) != 1:
@@ -192,6 +152,8 @@ def _with_bias(plain: Op) -> Op:
         Trait.CONTRACTS,
         flops=lambda x, w, bias, *attrs: plain.flops(x, w, *attrs) if plain.flops else 1,
         expansion=lambda x, w, bias, *attrs: plain(x, w, *attrs) + per_channel(bias, x.rank),
+        draw=plain.draw,
+        doc=doc,
     )
 
 
@@ -217,6 +179,67 @@ def _average_pool(x: Array, kernel: Ints, sliding: Sliding, count_pads: bool) ->
     return sum(window for _, window in sliding.windows(x, kernel)) / counts
 
 
+def _draw_matmul(p: Place) -> None:
+    *batch, rows, columns = (*p.draw.shape(max(2 - len(p.shape), 0)), *p.shape)
+    left = tuple(batch) if p.draw.chance(0.8) else p.draw.narrowed(tuple(batch))
+    is_vector = len(p.shape) < 2 and p.draw.chance(0.7)
+    a = p.operand(0, (p.draw.dim(),) if is_vector else (*left, rows, p.draw.dim()))
+    right = p.draw.pick(((), a.shape[:-2], a.shape[:-2], (), tuple(batch), p.draw.narrowed(tuple(batch))))
+    p.operand(1, a.shape[-1:] if p.draw.chance(0.07) else (*right, a.shape[-1], columns))
+
+
+def _draw_integer_matmul(p: Place) -> None:
+    *rows, columns = (*p.draw.shape(max(2 - len(p.shape), 0)), *p.shape)
+    left, right = map(np.dtype, p.draw.pick((("uint8", "int8"), ("uint8", "uint8"), ("int8", "int8"))))
+    a = p.operand(0, (*rows, p.draw.size()), left)
+    b = p.operand(1, (a.shape[-1], columns if p.draw.chance(0.6) else p.draw.size()), right)
+    p.operand(2, p.draw.pick(((), (), (1,))), a.dtype)
+    p.operand(3, p.draw.pick(((), b.shape[-1:], (1,))), b.dtype)
+
+
+def draw_gemm(p: Place) -> None:
+    rows, columns = (*p.draw.shape(2), *p.shape)[-2:]
+    flip_a, flip_b = p.attr("flip_a", p.draw.chance(0.3)), p.attr("flip_b", p.draw.chance(0.3))
+    p.attr("alpha", p.draw.pick((0.5, -2.0)))
+    a = p.operand(0, (rows, p.draw.dim())[:: -1 if flip_a else 1])
+    b = p.operand(1, (a.shape[not flip_a], columns)[:: -1 if flip_b else 1])
+    if p.count > 2:
+        p.operand(2, p.draw.narrowed(Gemm([a, b], flip_a, flip_b).shape))
+
+
+def _draw_conv(p: Place) -> None:
+    shape = image_shape(p)
+    (outputs,) = concrete(shape[1:2])
+    groups = p.attr("groups", p.draw.pick((1, 1, outputs, math.gcd(outputs, 2))))
+    x = p.operand(0, replaced(shape, 1, outputs if p.draw.chance(0.5) else groups * p.draw.size()))
+    (inputs,), kernel = concrete(x.shape[1:2]), tuple(p.draw.pick((1, 1, 3, 2)) for _ in x.shape[2:])
+    sliding = draw_sliding(p, kernel)
+    if "output_padding" in p.op.attrs:
+        p.attr("output_padding", tuple(map(p.draw.below, sliding.strides)))
+        w = p.operand(1, (inputs, outputs // groups, *kernel))
+    else:
+        w = p.operand(1, (outputs, inputs // groups, *kernel))
+    if min(concrete(w.shape)) < 1 or concrete(w.shape)[0] % groups:
+        raise Mismatch("the weight is empty, or does not divide into the groups")
+    if p.count > 2:
+        p.operand(2, (outputs,))
+
+
+def _draw_pool(p: Place) -> None:
+    x = p.operand(0, image_shape(p))
+    draw_sliding(p, p.attr("kernel", tuple(p.draw.pick((2, 3, 1)) for _ in x.shape[2:])))
+    p.attr("count_pads", p.draw.chance(0.5))
+
+
+def _max_pool_formula(dtype: DType, x: Array, kernel: tuple[int, ...], sliding: Sliding) -> Any:
+    return reduce_to("Max")(dtype, np.stack([window for _, window in sliding.windows(x, kernel)]), (0,), False)
+
+
+def _integer_product_formula(dtype: DType, *operands: Array) -> Any:
+    a, b, a_zero, b_zero = (mapped(lambda element: cast(element, INT32), array) for array in operands)
+    return (a - a_zero) @ (b - b_zero)
+
+
 MatMul = Op(
     "MatMul",
     2,
@@ -226,8 +249,10 @@ MatMul = Op(
     Trait.MULTIPLIES | Trait.CONTRACTS,
     flops=lambda a, b: a[-1] / DENSE,
     axes=Axes("...mk,...kn->...mn", linear=(0, 1)),
+    kinds="fiu",
+    draw=_draw_matmul,
+    doc="a, b: `a @ b`, as in numpy.",
 )
-# Of two 8-bit operands, each less its zero point.
 MatMulInteger = Op(
     "MatMulInteger",
     4,
@@ -235,8 +260,11 @@ MatMulInteger = Op(
     _integer_matmul_type,
     lambda a, b, a_zero, b_zero: (a.astype(INT32) - a_zero) @ (b.astype(INT32) - b_zero),
     flops=lambda a, *_: a[-1] / (2 * DENSE),
+    kinds="i",
+    draw=_draw_integer_matmul,
+    formula=_integer_product_formula,
+    doc="a, b, a_zero, b_zero: `(a - a_zero) @ (b - b_zero)` of 8-bit operands, in int32.",
 )
-# Two matrices, each transposed or not, and optionally an addend.
 Gemm = Op(
     "Gemm",
     None,
@@ -246,6 +274,9 @@ Gemm = Op(
     Trait.CONTRACTS,
     flops=lambda shapes, flip_a, flip_b: shapes[0][not flip_a] / DENSE,
     expansion=_gemm_expansion,
+    counts=(2, 3),
+    draw=draw_gemm,
+    doc="[a, b] or [a, b, c]: `a @ b + c` of matrices. `flip_a` and `flip_b` transpose an operand first.",
 )
 Conv = Op(
     "Conv",
@@ -256,6 +287,8 @@ Conv = Op(
     Trait.CONTRACTS,
     flops=lambda x, w, *_: math.prod(w[1:]) / DENSE,
     axes=Axes(_conv_axes, linear=(0, 1), filled=beyond_batch),
+    draw=_draw_conv,
+    doc="x, w: The convolution of `x` [batch, channels, *lengths] with `w` [outputs, channels / groups, *kernel].",
 )
 ConvTranspose = Op(
     "ConvTranspose",
@@ -266,8 +299,11 @@ ConvTranspose = Op(
     Trait.CONTRACTS,
     flops=lambda x, w, sliding, groups, _: w[0] / groups * math.prod(w[2:]) / math.prod(sliding.strides) / DENSE,
     axes=Axes(_deconv_axes, linear=(0, 1), filled=beyond_batch),
+    draw=_draw_conv,
+    doc="x, w: The transposed convolution, with `w` [channels, outputs / groups, *kernel].",
 )
-BiasedConv, BiasedConvTranspose = _with_bias(Conv), _with_bias(ConvTranspose)
+BiasedConv = _with_bias(Conv, doc="x, w, bias: Conv, plus a bias for each output channel.")
+BiasedConvTranspose = _with_bias(ConvTranspose, doc="x, w, bias: ConvTranspose, plus a bias for each output channel.")
 MaxPool = Op(
     "MaxPool",
     1,
@@ -277,6 +313,10 @@ MaxPool = Op(
     folds=pools_agree,
     axes=Axes(pooling, filled=beyond_batch),
     flops=lambda x, kernel, _: math.prod(kernel),
+    traits=Trait.SKIPS_NANS,
+    draw=_draw_pool,
+    formula=_max_pool_formula,
+    doc="x: The greatest element in each window of `x` [batch, channels, *lengths].",
 )
 AveragePool = Op(
     "AveragePool",
@@ -291,4 +331,6 @@ AveragePool = Op(
         averages=lambda kernel, sliding, count_pads: not (count_pads and sliding.padded),
         filled=beyond_batch,
     ),
+    draw=_draw_pool,
+    doc="x: The mean of each window. With `count_pads`, the padding counts as zeros.",
 )

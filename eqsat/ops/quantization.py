@@ -6,9 +6,11 @@ Neither is ever folded: a weight stays as its author has stored it, for the runt
 import numpy as np
 
 from eqsat.graph import Array, DType, Mismatch
-from eqsat.graph.types import FLOATS, INTEGERS, broadcast_shapes
+from eqsat.graph.types import BOOL, FLOAT32, FLOATS, INTEGERS, broadcast_shapes
 from eqsat.ops.axes import broadcasting
-from eqsat.ops.elementwise import common_dtype
+from eqsat.ops.bounds import Bounds
+from eqsat.ops.broadcasting import common_dtype
+from eqsat.ops.draws import Place
 from eqsat.ops.facts import Facts, Trait
 from eqsat.ops.op import Op
 
@@ -27,6 +29,14 @@ def _quantize(x: Array, scale: Array, zero: Array) -> Array:
     return np.asarray(np.clip(steps + zero, limits.min, limits.max), zero.dtype)
 
 
+def _draw_quantization(p: Place) -> None:
+    integer = p.want.dtype if p.want.dtype.itemsize == 1 and p.want.dtype != BOOL else np.dtype(np.uint8)
+    x = p.operand(0, p.shape, FLOAT32 if p.op is Quantize else integer)
+    shape = p.draw.pick(((), tuple(dim if isinstance(dim, int) else 1 for dim in x.shape[-1:])))
+    p.operand(1, shape, FLOAT32, Bounds(0.25, 4))
+    p.operand(2, shape, integer if p.op is Quantize else x.dtype)
+
+
 Quantize = Op(
     "Quantize",
     3,
@@ -37,6 +47,7 @@ Quantize = Op(
     flops=lambda *_: 3,
     axes=broadcasting(3),
     folds=lambda *_: False,
+    draw=_draw_quantization,
 )
 Dequantize = Op(
     "Dequantize",
@@ -48,4 +59,5 @@ Dequantize = Op(
     flops=lambda *_: 2,
     axes=broadcasting(3),
     folds=lambda *_: False,
+    draw=_draw_quantization,
 )

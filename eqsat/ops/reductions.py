@@ -9,11 +9,14 @@ import numpy as np
 from eqsat.graph import dims
 from eqsat.graph.constants import Constant
 from eqsat.graph.dims import Shape
-from eqsat.graph.types import BOOL, FLOATS, Array, Mismatch
+from eqsat.graph.types import BOOL, FLOATS, Array, DType, Mismatch, replaced
+from eqsat.ops.attributes import AXIS
 from eqsat.ops.axes import Axes, Labels, always, beyond_batch, mixing
 from eqsat.ops.bounds import ANYTHING, INF, Bounds, widest
+from eqsat.ops.draws import Place, image_shape
 from eqsat.ops.elementwise import SLACK, TRANSCENDENTAL
-from eqsat.ops.facts import Facts
+from eqsat.ops.facts import Facts, Trait
+from eqsat.ops.formulas import ROW, along, in_order, lifted, mapped, reduce_to, scalar
 from eqsat.ops.op import Op
 
 Ints = tuple[int, ...]
@@ -75,16 +78,34 @@ def reducing(x: Shape, axes: Ints, keep: bool) -> Labels:
     return mixing(len(x), axes, keep)
 
 
+def draw_reduction(p: Place) -> None:
+    keep, axes = p.attr("keepdims", p.draw.chance(0.5)), {p.draw.axis(len(p.shape) or 1)}
+    shape = p.shape or (2,)
+    if not keep:
+        shape = (*p.shape[: max(axes)], p.draw.dim(), *p.shape[max(axes) :])
+    elif ones := [i for i, dim in enumerate(shape) if dim == 1]:
+        shape = replaced(shape, ones[-1], p.draw.dim())
+        axes = {ones[-1]}
+    rank = p.operand(0, shape).rank
+    axes = p.draw.pick((axes, {rank - 1}, axes, {*axes, p.draw.below(rank)}, {rank - 2, rank - 1}))
+    if min(p.attr("axes", tuple(sorted(axes)))) < 0:
+        raise Mismatch("there is no such axis")
+
+
+def mean_formula(dtype: DType, x: Array, axes: tuple[int, ...], keep: bool) -> Array:
+    return along(lambda row: lifted(sum(row), dtype) / len(row), x, axes, keep)
+
+
 def _reduction(name: str, kernel: Callable[..., Any], **more: Any) -> Op:
     more.setdefault("axes", Axes(reducing))
 
     def flops(x: tuple[int, ...], axes: Ints, keep: bool) -> float:
         return math.prod(x[axis] for axis in axes)
 
-    return Op(name, 1, ("axes", "keepdims"), _reduced, kernel, flops=flops, **more)
+    return Op(name, 1, ("axes", "keepdims"), _reduced, kernel, flops=flops, draw=draw_reduction, **more)
 
 
-def _extreme(name: str, function: Callable[..., Any], end: int) -> Op:
+def _extreme(name: str, function: Callable[..., Any], end: int, **more: Any) -> Op:
     return _reduction(
         name,
         lambda x, axes, keep: function(x, axes, keepdims=keep, initial=widest(x.dtype)[end]),
@@ -92,6 +113,8 @@ def _extreme(name: str, function: Callable[..., Any], end: int) -> Op:
         finite=_never_empty,
         axes=Axes(reducing, filled=lambda x, axes, keep: axes if x.dtype == BOOL else (), erratic=always),
         folds=_has_no_nan,
+        kinds="fiu",
+        **more,
     )
 
 
@@ -102,13 +125,43 @@ def _log_softmax(x: Array, axis: int) -> Array:
     return np.asarray(shifted - np.log1p(others + ((shifted == 0).sum(axis, keepdims=True) - 1)))
 
 
+def _draw_softmax(p: Place) -> None:
+    rank = p.operand(0, p.shape or (2,)).rank
+    p.attr("axis", p.draw.axis(rank) % (rank or 1) if p.draw.chance(0.4) else max(rank - 1, 0))
+
+
+def _softmax_formula(dtype: DType, x: Array, axis: int) -> Any:
+    """Relative to the first element of each row, so that a shift of the row cancels in the formulas."""
+    powers = mapped(lambda element: element.apply("Exp"), x - np.take(x, [0], axis)) if x.size else x
+    return powers / along(sum, powers, (axis,), True)
+
+
+def _row_formula(name: str) -> Callable[..., Array]:
+    def formula(dtype: DType, x: Array, axis: int) -> Array:
+        rows = along(lambda row: scalar(ROW, dtype, in_order(row), ("",)), x, (axis,), True)
+        return mapped(lambda element, row: scalar(ROW, dtype, (element, *row.args), (name,)), x, rows)
+
+    return formula
+
+
 def _along(name: str, kernel: Callable[..., Any], **more: Any) -> Op:
     def type(x: Facts, axis: int) -> Facts:
         _reduced(x, (axis,), True)
         return Facts(x.dtype, x.shape)
 
+    more["attributes"] = {"axis": AXIS._replace(default=-1)}
     more["axes"] = Axes(lambda x, axis: mixing(len(x), [axis]))
-    return Op(name, 1, ("axis",), type, kernel, flops=lambda *_: TRANSCENDENTAL, **more)
+    return Op(
+        name,
+        1,
+        ("axis",),
+        type,
+        kernel,
+        flops=lambda *_: TRANSCENDENTAL,
+        traits=Trait.TAKES_SCORES,
+        draw=_draw_softmax,
+        **more,
+    )
 
 
 ReduceSum = _reduction(
@@ -117,12 +170,16 @@ ReduceSum = _reduction(
     bounds=_sum_bounds,
     axes=Axes(reducing, linear=(0,)),
     folds=_stays_exact(np.sum),
+    kinds="fiu",
+    doc="x: The sum over `axes`, which stay as axes of size 1 with `keepdims`.",
 )
 ReduceProd = _reduction(
     "ReduceProd",
     lambda x, axes, keep: x.prod(axes, x.dtype, keepdims=keep),
     folds=_stays_exact(np.prod),
     axes=Axes(reducing, erratic=always),
+    kinds="fiu",
+    doc="x: The product over `axes`.",
 )
 ReduceMean = _reduction(
     "ReduceMean",
@@ -130,8 +187,20 @@ ReduceMean = _reduction(
     bounds=_sum_bounds,
     finite=_never_empty,
     axes=Axes(reducing, linear=(0,), averages=always),
+    formula=mean_formula,
+    doc="x: The mean over `axes`.",
 )
-ReduceMax, ReduceMin = _extreme("ReduceMax", np.max, 0), _extreme("ReduceMin", np.min, 1)
+ReduceMax = _extreme(
+    "ReduceMax",
+    np.max,
+    0,
+    traits=Trait.SKIPS_NANS | Trait.TAKES_SCORES,
+    formula=reduce_to("Max"),
+    doc="x: The greatest element over `axes`.",
+)
+ReduceMin = _extreme(
+    "ReduceMin", np.min, 1, traits=Trait.SKIPS_NANS, formula=reduce_to("Min"), doc="x: The least element over `axes`."
+)
 REDUCTIONS = [ReduceSum, ReduceProd, ReduceMean, ReduceMax, ReduceMin]
 
 
@@ -145,6 +214,10 @@ def pooling(x: Shape, *attrs: Any) -> Labels:
     return mixing(len(x), range(2, len(x)))
 
 
+def _draw_global_pool(p: Place) -> None:
+    p.operand(0, image_shape(p))
+
+
 # Not a ReduceMax, since ONNX Runtime's pools pass over NaN and -inf.
 GlobalMaxPool = Op(
     "GlobalMaxPool",
@@ -156,10 +229,23 @@ GlobalMaxPool = Op(
     flops=lambda x: math.prod(x[2:]),
     folds=pools_agree,
     axes=Axes(pooling, filled=beyond_batch),
+    traits=Trait.SKIPS_NANS,
+    draw=_draw_global_pool,
+    formula=lambda dtype, x: reduce_to("Max")(dtype, x, tuple(range(2, x.ndim)), True),
+    doc="x: The greatest element of each channel. The spatial axes stay, with size 1.",
 )
 Softmax = _along(
     "Softmax",
     lambda x, axis: np.exp(_log_softmax(x, axis)).astype(x.dtype),
     bounds=lambda x, axis: Bounds(0, SLACK, not x.bounds.finite),
+    formula=_softmax_formula,
+    float_formula=_row_formula("Softmax"),
+    doc="x: `Exp(x)`, divided by its sum along `axis`.",
 )
-LogSoftmax = _along("LogSoftmax", lambda x, axis: _log_softmax(x, axis).astype(x.dtype))
+LogSoftmax = _along(
+    "LogSoftmax",
+    lambda x, axis: _log_softmax(x, axis).astype(x.dtype),
+    formula=lambda dtype, x, axis: mapped(lambda element: element.apply("Log"), _softmax_formula(dtype, x, axis)),
+    float_formula=_row_formula("LogSoftmax"),
+    doc="x: `Log(Softmax(x, axis))`.",
+)

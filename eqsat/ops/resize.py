@@ -8,9 +8,10 @@ import numpy as np
 
 from eqsat.graph.constants import Constant
 from eqsat.graph.dims import Dim
-from eqsat.graph.types import Array, Mismatch
+from eqsat.graph.types import Array, DType, Mismatch
 from eqsat.ops.axes import always, per_axis
 from eqsat.ops.bounds import ANYTHING
+from eqsat.ops.draws import Place
 from eqsat.ops.facts import Facts
 from eqsat.ops.op import Op
 
@@ -87,7 +88,27 @@ def _resize_flops(x: tuple[int, ...], lengths: Lengths, method: Interpolation) -
     return 2 * math.pow(TAPS[method.mode], count)
 
 
-Resize = Op(
+def _draw_resize(p: Place) -> None:
+    rank = len(shape := p.shape or (2,))
+    axes = p.draw.pick(({rank - 1}, {rank - 1, rank - 2}, {p.draw.axis(rank)}))
+    x = p.operand(0, tuple(p.draw.size() if axis in axes else dim for axis, dim in enumerate(shape)))
+    lengths = (p.draw.among(2 * dim, wanted) for dim, wanted in zip(x.shape, (*shape, *x.shape)))
+    p.attr("lengths", tuple(length if axis in axes else None for axis, length in enumerate(lengths)))
+    mode = p.draw.pick(("nearest", "linear", "nearest", "cubic")) if x.dtype.kind == "f" else "nearest"
+    p.attr("method", Interpolation(mode, p.draw.pick([*SPACINGS]), p.draw.pick([*ROUNDINGS])))
+
+
+def _resize_formula(dtype: DType, x: Array, lengths: tuple[int | None, ...], method: Interpolation) -> Array:
+    """As the first tap plus weighted differences, so that the rounded weights still sum to one."""
+    for axis, new in enumerate(lengths):
+        if new is not None and new != x.shape[axis]:
+            taps, weights = method.taps(x.shape[axis], new)
+            items = np.moveaxis(x, axis, -1)[..., taps]
+            x = np.moveaxis(items[..., 0] + ((items[..., 1:] - items[..., :1]) * weights[:, 1:]).sum(-1), -1, axis)
+    return x
+
+
+Resize: Op = Op(
     "Resize",
     1,
     ("lengths", "method"),
@@ -98,4 +119,8 @@ Resize = Op(
     axes=per_axis("lengths", None, linear=(0,), averages=always, erratic=_reads_other_rows),
     folds=_runtimes_agree,
     doc="x: Each axis brought to its item of `lengths`, unless that is None, by an `Interpolation`.",
+    kinds="fiub",
+    draw=_draw_resize,
+    formula=_resize_formula,
+    float_formula=lambda dtype, x, *attrs: Resize.run([x], attrs),
 )

@@ -6,19 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.graph import Array, Constant, Mismatch, dims
+from eqsat.graph import Array, Constant, DType, Mismatch, dims
 from eqsat.graph.types import FLOAT32, FLOAT64, HALVES, INT64, same_size
 from eqsat.ops.axes import Axes, always, beyond_batch, capitals, mixing
 from eqsat.ops.bounds import INF, Bounds
-from eqsat.ops.elementwise import TRANSCENDENTAL, common_dtype
+from eqsat.ops.broadcasting import common_dtype
+from eqsat.ops.draws import EPSILONS, Place
+from eqsat.ops.elementwise import TRANSCENDENTAL
 from eqsat.ops.facts import Facts, Trait
+from eqsat.ops.formulas import ROW, Scalar, all_lifted, along, compared, in_order, lifted, mapped, scalar, where
 from eqsat.ops.op import Op
-from eqsat.ops.reductions import ReduceSum, reducing, spatial_axes
+from eqsat.ops.reductions import ReduceSum, draw_reduction, mean_formula, reducing, spatial_axes
 
 
 def _is_finite(value: Constant, *attrs: Any) -> bool:
     """Runtimes disagree on these operators among infinities and NaNs, and on no elements."""
     return Bounds(*value.summary).finite and value.size > 0
+
+
+def _log_sum_exp_formula(dtype: DType, x: Array, axes: tuple[int, ...], keep: bool) -> Array:
+    def of_row(row: list[Scalar]) -> Any:
+        return scalar(ROW, dtype, (lifted(0, dtype), *in_order(row)), ("LogSumExp",)) if row else -math.inf
+
+    return along(of_row, x, axes, keep)
+
+
+def _norm_formula(before: Callable[[Scalar], Scalar], after: str | None = None) -> Callable[..., Array]:
+    def formula(dtype: DType, x: Array, axes: tuple[int, ...], keep: bool) -> Array:
+        sums = all_lifted(along(lambda row: sum(map(before, row)), x, axes, keep), dtype)
+        return mapped(lambda total: total.apply(after), sums) if after else sums
+
+    return formula
 
 
 def _norm(name: str, before: Callable[[Array], Any], after: Callable[[Array], Any], each: float, **more: Any) -> Op:
@@ -31,7 +49,16 @@ def _norm(name: str, before: Callable[[Array], Any], after: Callable[[Array], An
         return each * math.prod(x[axis] for axis in axes)
 
     return Op(
-        name, 1, ReduceSum.attrs, ReduceSum.type, kernel, flops=flops, axes=Axes(reducing), folds=_is_finite, **more
+        name,
+        1,
+        ReduceSum.attrs,
+        ReduceSum.type,
+        kernel,
+        flops=flops,
+        axes=Axes(reducing),
+        folds=_is_finite,
+        draw=draw_reduction,
+        **more,
     )
 
 
@@ -44,10 +71,18 @@ def _log_sum_exp(x: Array, axes: tuple[int, ...], keep: bool) -> Array:
     return np.asarray(total if keep else total.squeeze(axes), x.dtype)
 
 
-ReduceL1 = _norm("ReduceL1", np.abs, np.asarray, 2, bounds=_never_negative)
-ReduceL2 = _norm("ReduceL2", np.square, np.sqrt, 2, bounds=_never_negative)
-ReduceSumSquare = _norm("ReduceSumSquare", np.square, np.asarray, 2, bounds=_never_negative)
-ReduceLogSum = _norm("ReduceLogSum", np.asarray, np.log, 1, finite=lambda *_: False)
+ReduceL1 = _norm(
+    "ReduceL1", np.abs, np.asarray, 2, bounds=_never_negative, formula=_norm_formula(lambda x: x.apply("Abs"))
+)
+ReduceL2 = _norm(
+    "ReduceL2", np.square, np.sqrt, 2, bounds=_never_negative, formula=_norm_formula(lambda x: x * x, "Sqrt")
+)
+ReduceSumSquare = _norm(
+    "ReduceSumSquare", np.square, np.asarray, 2, bounds=_never_negative, formula=_norm_formula(lambda x: x * x)
+)
+ReduceLogSum = _norm(
+    "ReduceLogSum", np.asarray, np.log, 1, finite=lambda *_: False, formula=_norm_formula(lambda x: x, "Log")
+)
 ReduceLogSumExp = Op(
     "ReduceLogSumExp",
     1,
@@ -58,11 +93,38 @@ ReduceLogSumExp = Op(
     flops=lambda x, axes, keep: TRANSCENDENTAL * math.prod(x[axis] for axis in axes),
     axes=Axes(reducing, erratic=always),
     folds=_is_finite,
+    traits=Trait.TAKES_SCORES,
+    draw=draw_reduction,
+    formula=_norm_formula(lambda x: x.apply("Exp"), "Log"),
+    float_formula=_log_sum_exp_formula,
 )
 NORMS = [ReduceL1, ReduceL2, ReduceSumSquare, ReduceLogSum, ReduceLogSumExp]
 
 
-def _position(name: str, function: Callable[..., Any]) -> Op:
+def _draw_along_axis(p: Place) -> None:
+    rank = p.operand(0, p.shape or (2,)).rank
+    p.attr("axis", p.draw.below(rank))
+    for name in p.op.attrs[1:]:
+        p.attr(name, p.draw.chance(0.5))
+
+
+def _position_formula(of_greatest: bool) -> Callable[..., Array]:
+    def formula(dtype: DType, x: Array, axis: int, keep: bool, last: bool) -> Array:
+        def position(row: list[Scalar]) -> Scalar:
+            best, found = row[0], lifted(0, dtype)
+            for i, element in enumerate(row[1:], 1):
+                wins = compared(
+                    "LessOrEqual" if last else "Less", *((best, element) if of_greatest else (element, best))
+                )
+                best, found = where(wins, element, best), where(wins, lifted(i, dtype), found)
+            return found
+
+        return along(position, x, (axis,), keep)
+
+    return formula
+
+
+def _position(name: str, function: Callable[..., Any], **more: Any) -> Op:
     def kernel(x: Array, axis: int, keep: bool, last: bool) -> Array:
         found = function(np.flip(x, axis) if last else x, axis, keepdims=keep)
         return np.asarray(x.shape[axis] - 1 - found if last else found, INT64)
@@ -77,11 +139,14 @@ def _position(name: str, function: Callable[..., Any]) -> Op:
         flops=lambda x, axis, *_: x[axis],
         axes=Axes(lambda x, axis, keep, last: mixing(len(x), [axis], keep), filled=lambda x, axis, *_: [axis]),
         folds=lambda value, *_: value.size > 0 and not value.summary.nan,
+        draw=_draw_along_axis,
+        **more,
     )
 
 
 # Among equal elements they give the first, or the `last`.
-ArgMax, ArgMin = _position("ArgMax", np.argmax), _position("ArgMin", np.argmin)
+ArgMax = _position("ArgMax", np.argmax, formula=_position_formula(of_greatest=True))
+ArgMin = _position("ArgMin", np.argmin, formula=_position_formula(of_greatest=False))
 
 
 def _running_sum_type(x: Facts, axis: int, exclusive: bool, reverse: bool) -> Facts:
@@ -114,6 +179,7 @@ CumSum = Op(
     _running_sum,
     axes=Axes(lambda x, axis, *_: mixing(len(x), [axis])),
     folds=_does_not_drift,
+    draw=_draw_along_axis,
 )
 
 
@@ -133,6 +199,22 @@ def _instance_norm(x: Array, scale: Array, shift: Array, epsilon: float) -> Arra
     return np.asarray(centred / deviation * scale[:, None] + shift[:, None], x.dtype).reshape(x.shape)
 
 
+def _draw_instance_norm(p: Place) -> None:
+    channels = p.operand(0, p.shape if len(p.shape) > 2 else p.draw.shape(3)).shape[1:2]
+    for i in (1, 2):
+        p.operand(i, channels)
+    p.attr("epsilon", p.draw.pick(EPSILONS))
+
+
+def _instance_norm_formula(dtype: DType, x: Array, scale: Array, shift: Array, epsilon: float) -> Any:
+    axes, by_channel = tuple(range(2, x.ndim)), (-1, *(1,) * (x.ndim - 2))
+    centred = x - mean_formula(dtype, x, axes, True)
+    deviation = mapped(
+        lambda variance: (variance + epsilon).apply("Sqrt"), mean_formula(dtype, centred * centred, axes, True)
+    )
+    return centred / deviation * scale.reshape(by_channel) + shift.reshape(by_channel)
+
+
 # Normalizes each channel of each image over the spatial axes.
 InstanceNorm = Op(
     "InstanceNorm",
@@ -144,4 +226,6 @@ InstanceNorm = Op(
     finite=lambda x, scale, shift, epsilon: epsilon > 0,
     axes=Axes(lambda x, *_: "nc{0},c,c->nc{0}".format(capitals(len(x) - 2)), filled=beyond_batch),
     flops=lambda *_: 6,
+    draw=_draw_instance_norm,
+    formula=_instance_norm_formula,
 )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eqsat.graph import Node
-from eqsat.ops.elementwise import STEPS
+from eqsat.ops import Trait
 from eqsat.ops.format import Feeds
 from eqsat.verify.compare import difference, is_float
 from eqsat.verify.parts import Pair
@@ -44,5 +44,5 @@ def _choices(pair: Pair, node: Node) -> list[str]:
     if not any(is_float(facts[name].dtype) and facts[name].value is None for name in node.reads if name):
         return []
     names = [name for name in node.outputs if name and facts[name].elements is None]
-    is_step = meaning is not None and meaning.op in STEPS
+    is_step = meaning is not None and Trait.JUMPS in meaning.op.traits
     return [name for name in names if is_step or facts[name].dtype.kind in "biu"]

@@ -5,37 +5,13 @@ import random
 import numpy as np
 import pytest
 from little_models import Little, given, op
+from operator_instances import OPERATORS, instances
 from random_graphs.builder import session
 
 import eqsat
 from eqsat import ops
-from eqsat.graph import Mismatch, dims
+from eqsat.graph import dims
 from eqsat.ops.analysis import analyse
-from eqsat.ops.interpreter import evaluate
-from eqsat.rules import each, variable
-from eqsat.workbench.rule_check.draws import DTYPES, FRACTIONS, SPECIAL, Draw, elements
-from eqsat.workbench.rule_check.instances import Instance
-from eqsat.workbench.rule_check.matching import parts_of
-from eqsat.workbench.rule_check.operators import DRAWERS
-
-OPERATORS = [o for o in dict.fromkeys([*ops.UNARY, *ops.BINARY, ops.Where, *DRAWERS]) if o is not ops.Pick]
-
-
-def instances(operator, rng):
-    """Terms of one operator, each with sizes and with what its kernel gives."""
-    operands = [each(variable("x"))] if operator.arity is None else map(variable, "abcde"[: operator.arity])
-    pattern = operator(*operands, *map(variable, operator.attrs))
-    for _ in range(100):
-        draw, sizes = Draw(rng), {name: rng.choice((0, 1, 2, 3)) for name in "mn"}
-        try:
-            term = Instance(draw).term(pattern, ops.Facts(draw.pick(DTYPES), draw.shape()))
-            inputs = {part.attrs[0]: part for part in parts_of(term) if part.op is ops.Input}
-            shapes = {name: tuple(dims.evaluate(dim, sizes) for dim in x.shape) for name, x in inputs.items()}
-            wildness = rng.choice((FRACTIONS, SPECIAL))
-            arrays = {name: elements(rng, x.dtype, shapes[name], x.bounds, wildness) for name, x in inputs.items()}
-            yield term, sizes, evaluate(term, arrays, sizes)
-        except (ArithmeticError, IndexError, Mismatch, ValueError):  # the operator does not take these
-            continue
 
 
 @pytest.mark.parametrize("operator", OPERATORS, ids=str)

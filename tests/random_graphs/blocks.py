@@ -9,9 +9,9 @@ from eqsat.formats.onnx.tensors import code_of
 from eqsat.graph import Mismatch
 from eqsat.graph.constants import literal
 from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64
+from eqsat.ops.draws import SIZES
 from eqsat.ops.facts import concrete
 from eqsat.ops.layout import END
-from eqsat.workbench.rule_check.draws import SIZES
 
 from . import steps
 

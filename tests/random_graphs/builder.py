@@ -14,9 +14,10 @@ from eqsat.graph.constants import constant
 from eqsat.graph.types import INT64, NUMBERS
 from eqsat.ops.analysis import Analysis
 from eqsat.ops.bounds import Bounds, meet, widest
+from eqsat.ops.draws import Draw
 from eqsat.ops.facts import of_constant, of_type
 from eqsat.ops.op import ref
-from eqsat.workbench.rule_check.draws import FRACTIONS, SPECIAL, WHOLE, Draw, elements
+from eqsat.workbench.rule_check.arrays import FRACTIONS, SPECIAL, WHOLE, elements
 
 MAX_ELEMENTS = 20_000
 # The opset from which a list is an input and no longer an attribute.

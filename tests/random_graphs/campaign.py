@@ -14,7 +14,7 @@ import onnx
 
 import eqsat
 from eqsat.cost import CostModel
-from eqsat.workbench.rule_check.draws import FRACTIONS, SPECIAL, WHOLE
+from eqsat.workbench.rule_check.arrays import FRACTIONS, SPECIAL, WHOLE
 
 from .builder import declared
 from .judge import difference, false_fact, is_about_the_input, traces

@@ -21,10 +21,11 @@ from eqsat.egraph.origins import keeps_finite, may_be_huge
 from eqsat.egraph.state import EGraphState
 from eqsat.graph import Mismatch, dims
 from eqsat.library import LIBRARY
+from eqsat.ops.draws import SIZES, Draw
 from eqsat.ops.interpreter import parts_of
 from eqsat.rules import FINITE
 from eqsat.rules.patterns import AnyCall, subterms
-from eqsat.workbench.rule_check.draws import FRACTIONS, SIZES, SPECIAL, WHOLE, Draw
+from eqsat.workbench.rule_check.arrays import FRACTIONS, SPECIAL, WHOLE
 from eqsat.workbench.rule_check.matching import in_full
 from eqsat.workbench.rule_check.search import bindings_in, instances, varied
 

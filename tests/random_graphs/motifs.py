@@ -7,10 +7,10 @@ from eqsat.graph import Mismatch
 from eqsat.graph.types import BOOL, INT64
 from eqsat.library import LIBRARY
 from eqsat.ops.bounds import widest
+from eqsat.ops.draws import DTYPES, Draw
 from eqsat.ops.format import Scope
 from eqsat.ops.op import Ref
 from eqsat.select.candidates import spelled
-from eqsat.workbench.rule_check.draws import DTYPES, Draw
 from eqsat.workbench.rule_check.instances import Instance
 from eqsat.workbench.rule_check.matching import matches, parts_of
 

@@ -7,9 +7,9 @@ from eqsat.graph import dims
 from eqsat.graph.constants import literal
 from eqsat.graph.types import BOOL, FLOAT32, INT32, INT64, replaced
 from eqsat.ops.bounds import Bounds
+from eqsat.ops.draws import DTYPES
 from eqsat.ops.facts import concrete
 from eqsat.ops.layout import END
-from eqsat.workbench.rule_check.draws import DTYPES
 
 STEPS = []
 FUNCTIONS = """Neg Neg Relu Relu Abs Identity Sigmoid Tanh Erf Exp Log Sqrt Reciprocal Floor Ceil Round Sign Sin Cos

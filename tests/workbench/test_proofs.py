@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from operator_instances import OPERATORS, instances
 from support import command
-from test_operators import OPERATORS, instances
 
 import eqsat
 from eqsat import LIBRARY, ops, prove
@@ -34,16 +34,17 @@ from eqsat.ops import (
 )
 from eqsat.ops.bounds import Bounds, widest
 from eqsat.ops.declared import DECLARED
+from eqsat.ops.formulas import LITERAL, SELECT, VARIABLE, Unmodelled, lifted, number_of, scalar
+from eqsat.ops.formulas import variable as unknown
 from eqsat.ops.interpreter import evaluate, parts_of
 from eqsat.ops.op import OPS
 from eqsat.ops.statistics import ArgMax, ReduceLogSumExp
 from eqsat.rules import FINITE, ROUNDING, SCALAR, Kind, any_of, filled, rule, variable, variables, zeros, zeros_like
-from eqsat.workbench.proofs.fingerprint import fingerprint
+from eqsat.workbench.proofs.fingerprint import _prover, fingerprint
 from eqsat.workbench.proofs.record import recorded
-from eqsat.workbench.proofs.scalars import LITERAL, SELECT, VARIABLE, claim_of, lifted, number_of, scalar
-from eqsat.workbench.proofs.scalars import variable as unknown
-from eqsat.workbench.proofs.symbolic import Unmodelled, formulas
-from eqsat.workbench.rule_check.draws import FRACTIONS, elements
+from eqsat.workbench.proofs.scalars import claim_of
+from eqsat.workbench.proofs.symbolic import formulas
+from eqsat.workbench.rule_check.arrays import FRACTIONS, elements
 
 pytest.importorskip("z3")
 x, y, z, p, q, s, t = variables("x y z p q s t")
@@ -294,6 +295,13 @@ def test_a_fingerprint_changes_with_what_the_rule_does(tmp_path):
 def test_the_record_of_a_rule_with_another_guard_is_stale():
     assert recorded(replace(LIBRARY["cast-to-same"], guards=())) == "not tried"
     assert fingerprint(replace(LIBRARY["cast-to-same"], guards=())) != fingerprint(LIBRARY["cast-to-same"])
+
+
+@pytest.mark.parametrize("field", ["kinds", "counts", "draw", "formula", "float_formula"])
+def test_the_prover_changes_with_how_any_operator_is_drawn_or_modelled(field):
+    with patch.dict(vars(ops.Pow), {field: lambda *_: None}):  # which `x ** y` gives without naming it
+        changed = _prover.__wrapped__()
+    assert changed != _prover.__wrapped__() == _prover()
 
 
 def value_of(formula, inputs, done):

@@ -1,7 +1,7 @@
 """Proofs of rules with z3. docs/proofs.md says what one covers.
 
 cases.py runs a rule on small instances of its pattern, and edges.py takes those to the edge of its guards.
-symbolic.py turns both sides into arrays of scalars.py's formulas. solver.py decides whether two formulas are equal,
+symbolic.py turns both sides into arrays of formulas, and scalars.py two formulas into a claim. solver.py decides it
 in one of theories.py's models of arithmetic. record.py keeps verdicts for as long as fingerprint.py sees no change.
 """
 

@@ -12,6 +12,7 @@ from eqsat.graph import Array, DType, Mismatch, dims
 from eqsat.graph.constants import Constant, Deferred
 from eqsat.graph.types import FLOATS
 from eqsat.ops import Const, Fill, Input, Sliding, Term, Trait
+from eqsat.ops.draws import Draw
 from eqsat.ops.facts import of_constant
 from eqsat.ops.folding import Unfaithful
 from eqsat.ops.interpreter import parts_of, trace
@@ -19,7 +20,6 @@ from eqsat.ops.op import Number, Variable, const
 from eqsat.rules import CONSTANT, ONES, SCALAR, ZEROS, Rule
 from eqsat.rules.patterns import AnyOf, subterms
 from eqsat.rules.rule import Bindings, terms_in
-from eqsat.workbench.rule_check.draws import Draw
 from eqsat.workbench.rule_check.matching import in_full
 from eqsat.workbench.rule_check.search import PATIENCE, bindings_in, dtypes_for, instances, varied
 

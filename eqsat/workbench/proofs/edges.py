@@ -11,11 +11,11 @@ from eqsat.graph.constants import Constant, Literal
 from eqsat.graph.types import FLOATS
 from eqsat.ops import Const, Gather, GatherElements, Input, Term
 from eqsat.ops.bounds import Bounds, widest
+from eqsat.ops.draws import known_ranges
 from eqsat.ops.folding import Unfaithful
 from eqsat.ops.interpreter import parts_of
 from eqsat.rules import Rule
 from eqsat.workbench.proofs.cases import Case, cases_at, with_constants, with_leaves
-from eqsat.workbench.rule_check.draws import known_ranges
 
 STEPS = 1 << 10  # into which the way from the drawn constants to others is divided
 

@@ -20,8 +20,9 @@ from typing import Any
 import numpy as np
 
 from eqsat.graph.constants import Constant
-from eqsat.ops import Op, Term
+from eqsat.ops import Op, Term, draws, formulas
 from eqsat.ops.declared import Declared
+from eqsat.ops.reference import vocabulary
 from eqsat.rules import Rule
 
 Parts = tuple[str, list[Any]]  # the text of an object itself, and the objects that it refers to
@@ -54,7 +55,10 @@ def _digest(*texts: str) -> str:
 def _prover() -> str:
     here = Path(__file__).parent
     paths = [path for folder in (here, here.with_name("rule_check")) for path in sorted(folder.glob("*.py"))]
-    return _digest(*(_syntax(_module(str(path))) for path in paths))
+    paths += map(Path, map(inspect.getfile, (draws, formulas)))  # whole, as their classes would count by name alone
+    # Of all operators: a rule does not name those that `a ** b` or `x[1:]` give, or that are drawn for its variables.
+    models = [(op.name, op.kinds, op.counts, op.draw, op.formula, op.float_formula) for op in vocabulary()]
+    return _digest(*(_syntax(_module(str(path))) for path in paths), *_texts(models))
 
 
 @cache

@@ -13,25 +13,16 @@ from eqsat.graph import Array, Graph, Mismatch, dims
 from eqsat.graph.types import BOOL, FLOATS
 from eqsat.ops import Input, Term
 from eqsat.ops.folding import Unfaithful
+from eqsat.ops.formulas import Scalar, Unmodelled, lifted
 from eqsat.ops.interpreter import parts_of
 from eqsat.rules import Rule, RuleError, Tag
 from eqsat.support.errors import EqsatError, brief
 from eqsat.workbench.proofs import cases, edges
 from eqsat.workbench.proofs.cases import Case, Raised, cases_at
-from eqsat.workbench.proofs.scalars import Scalar, by_cases, claim_of, lifted
-from eqsat.workbench.proofs.symbolic import Unmodelled, divisions_by_zero, formulas
-from eqsat.workbench.proofs.verdict import (
-    BITS,
-    FINITE_IEEE,
-    IDENTICAL,
-    IEEE,
-    REALS,
-    THEORIES,
-    UNFIRED,
-    Coverage,
-    Proof,
-)
-from eqsat.workbench.rule_check.draws import FRACTIONS, elements
+from eqsat.workbench.proofs.scalars import by_cases, claim_of
+from eqsat.workbench.proofs.symbolic import divisions_by_zero, formulas
+from eqsat.workbench.proofs.verdict import BITS, FINITE_IEEE, IDENTICAL, IEEE, REALS, THEORIES, UNFIRED, Coverage, Proof
+from eqsat.workbench.rule_check.arrays import FRACTIONS, elements
 from eqsat.workbench.rule_check.examples import subjects
 from eqsat.workbench.rule_check.matching import matches
 from eqsat.workbench.rule_check.trial import REJECTIONS, Undecided, compared, has_value, trial

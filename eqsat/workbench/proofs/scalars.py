@@ -1,107 +1,29 @@
-"""Formulas for single elements. numpy's own kernels run on arrays of them, as on arrays of any object."""
+"""From the formulas of two elements to a claim for the solver: sums without an order, cases, and numbered lines."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from eqsat.graph import DType
 from eqsat.graph.types import FLOATS
-from eqsat.ops.bounds import Bounds
+from eqsat.ops.formulas import (
+    LITERAL,
+    PRODUCT,
+    ROW,
+    SELECT,
+    SUM,
+    VARIABLE,
+    Scalar,
+    in_order,
+    lifted,
+    number_of,
+    scalar,
+    select,
+)
 
-# Besides these, a formula's `op` is the name of an elementwise operator.
-VARIABLE = "variable"  # its attributes are its key and its bounds
-LITERAL = "literal"  # its attribute is its value
-SELECT = "select"  # its first operand is an index into the others, and may count from the end
-# Of floats that one operator adds or multiplies, in an order that is the runtime's to choose.
-SUM, PRODUCT = "sum", "product"
-ROW = "row"  # a function, which its attribute names, of an element and of those of its row in any order
 MAX_INDICES = 16  # values of an index that are taken one by one
-
-
-class Scalar:
-    """Make one with `scalar`: equal formulas are then one object."""
-
-    __slots__ = ("__weakref__", "args", "attrs", "dtype", "op", "serial")
-
-    def __init__(self, op: str, dtype: DType, args: tuple[Scalar, ...], attrs: tuple[Any, ...]) -> None:
-        self.op, self.dtype, self.args, self.attrs = op, dtype, args, attrs
-        self.serial = next(_serials)
-
-    def apply(self, op: str, *others: Any, swap: bool = False) -> Scalar:
-        args = (self, *[lifted(other, self.dtype) for other in others])
-        return scalar(op, self.dtype, args[::-1] if swap else args)
-
-    def __add__(self, other: Any) -> Scalar:
-        return self if type(other) is int and other == 0 else self.apply("Add", other)  # a kernel's sums start at 0
-
-    __radd__ = __add__
-
-    def __sub__(self, other: Any) -> Scalar:
-        return self.apply("Sub", other)
-
-    def __rsub__(self, other: Any) -> Scalar:
-        return self.apply("Sub", other, swap=True)
-
-    def __mul__(self, other: Any) -> Scalar:
-        return self.apply("Mul", other)
-
-    def __rmul__(self, other: Any) -> Scalar:
-        return self.apply("Mul", other, swap=True)
-
-    def __truediv__(self, other: Any) -> Scalar:
-        return self.apply("Div", other)
-
-    def __rtruediv__(self, other: Any) -> Scalar:
-        return self.apply("Div", other, swap=True)
-
-    def __neg__(self) -> Scalar:
-        return self.apply("Neg")
-
-    def __bool__(self) -> bool:
-        raise TypeError("the kernel branches on an element")
-
-    def __eq__(self, other: object) -> bool:
-        raise TypeError("the kernel compares elements")  # the default, identity, would pass for a false comparison
-
-    __hash__ = None  # type: ignore[assignment]
-
-
-_serials = itertools.count()
-_interned: WeakValueDictionary[tuple[Any, ...], Scalar] = WeakValueDictionary()
-
-
-def scalar(op: str, dtype: DType, args: tuple[Scalar, ...] = (), attrs: tuple[Any, ...] = ()) -> Scalar:
-    key = (op, dtype, attrs, *map(id, args))  # a formula keeps its operands alive, and so their ids
-    if (found := _interned.get(key)) is None:
-        found = _interned[key] = Scalar(op, dtype, args, attrs)
-    return found
-
-
-def lifted(value: Any, dtype: DType) -> Scalar:
-    """A number becomes a literal. A float is held as its hex form, which tells -0.0 from 0.0 and equates NaNs."""
-    if isinstance(value, Scalar):
-        return value
-    number = dtype.type(value).item()
-    return scalar(LITERAL, dtype, (), (number.hex() if dtype in FLOATS else number,))
-
-
-def number_of(attr: Any) -> Any:
-    """The value of a literal with this attribute."""
-    return float.fromhex(attr) if isinstance(attr, str) else attr
-
-
-def variable(key: Any, dtype: DType, bounds: Bounds) -> Scalar:
-    return scalar(VARIABLE, dtype, (), (key, bounds))
-
-
-def select(index: Scalar, *options: Scalar) -> Scalar:
-    if index.op == LITERAL and -len(options) <= index.attrs[0] < len(options):
-        return options[int(index.attrs[0])]
-    return scalar(SELECT, options[0].dtype, (index, *options))
 
 
 def parts(*formulas: Scalar) -> list[Scalar]:
@@ -114,10 +36,6 @@ def parts(*formulas: Scalar) -> list[Scalar]:
         else:
             done.setdefault(id(stack[-1]), stack.pop())
     return list(done.values())
-
-
-def in_order(formulas: Iterable[Scalar]) -> tuple[Scalar, ...]:
-    return tuple(sorted(formulas, key=lambda formula: formula.serial))
 
 
 def unordering(operands: Iterable[Scalar], finite: bool) -> Callable[[Scalar], Scalar]:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import z3
 
-from eqsat.workbench.proofs.scalars import VARIABLE, Claim
+from eqsat.ops.formulas import VARIABLE
+from eqsat.workbench.proofs.scalars import Claim
 from eqsat.workbench.proofs.theories import Expr, Floats, Reals, Theory
 
 MARGIN, REACH = 1 / 16, 16  # a counterexample over the reals shows best if it differs so much, at inputs so small

@@ -20,7 +20,8 @@ import z3
 from eqsat.graph import DType
 from eqsat.graph.types import BOOL, FLOATS, finfo
 from eqsat.ops.bounds import Bounds, widest
-from eqsat.workbench.proofs.scalars import LITERAL, ROW, SELECT, VARIABLE, Line, number_of
+from eqsat.ops.formulas import LITERAL, ROW, SELECT, VARIABLE, number_of
+from eqsat.workbench.proofs.scalars import Line
 
 Expr = Any
 ODD = {"Atan", "Erf", "Sin", "Tan", "Tanh"}

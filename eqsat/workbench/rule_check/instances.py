@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,17 +13,33 @@ from eqsat import ops
 from eqsat.graph import Array, DType, Mismatch, Shape, dims
 from eqsat.graph.constants import literal
 from eqsat.graph.types import INT64
-from eqsat.ops import Facts, Op, Term, const
+from eqsat.ops import Facts, Op, Term, Trait, const
 from eqsat.ops.bounds import ANYTHING, Bounds, meet, widest
+from eqsat.ops.composites import SIXTH
+from eqsat.ops.declared import Declared
+from eqsat.ops.draws import DTYPES, Draw, Place, draw_operands
 from eqsat.ops.facts import concrete
 from eqsat.ops.op import Number, Variable
 from eqsat.rules.patterns import AnyOf, Each, Kind
-from eqsat.workbench.rule_check.draws import FRACTIONS, SPECIAL, WHOLE, Draw, elements
-from eqsat.workbench.rule_check.operators import DRAWERS, dtypes_of, elementwise
+from eqsat.workbench.rule_check.arrays import FRACTIONS, SPECIAL, WHOLE, elements
 
 T = TypeVar("T")
 MAX_ELEMENTS = 600
-COUNTS = {ops.Gemm: (2, 3), ops.ScaledGemm: (2, 3), ops.Attention: (3, 4), ops.FusedAttention: (3, 4)}  # of operands
+
+
+@cache
+def dtypes_of(op: Op) -> tuple[DType, ...]:
+    """Those that the operator works on."""
+    kinds = "fiub" if Trait.MOVES in op.traits else op.kinds
+    return tuple(dtype for dtype in DTYPES if dtype.kind in kinds)
+
+
+def _guess(p: Place) -> None:
+    """For an operator without a drawer, such as an elementwise one or one that a user has declared."""
+    draw_operands(p)
+    for name in p.op.attrs:
+        axes = (0, 1, -1, (0,), (1, 0)) if isinstance(p.op, Declared) else ()
+        p.attr(name, p.draw.pick((0.5, SIXTH, 2.0, -1.0, *axes)))
 
 
 class Instance:
@@ -55,12 +72,12 @@ class Instance:
                 raise Mismatch(f"{want.dtype} cannot hold {pattern.attrs[0]}")
             return const(np.full((1,) * self.draw.pick((*[0] * 12, 1, 3)), pattern.attrs[0]), want.dtype)
         if not isinstance(pattern.op, AnyOf):
-            return Place(self, pattern.op, pattern.args, pattern.attrs, want).term()
+            return _Place(self, pattern.op, pattern.args, pattern.attrs, want).term()
         fitting = [op for op in pattern.op.members if want.dtype in dtypes_of(op)] or [*pattern.op.members]
         if not fitting:
             raise Mismatch(f"{pattern.op.name} stands for no operator")
         op, attrs = self.bound.get(pattern.op.name) or (self.draw.pick(fitting), ())
-        term = Place(self, op, pattern.args, attrs, want).term()
+        term = _Place(self, op, pattern.args, attrs, want).term()
         if self.bound.setdefault(pattern.op.name, (op, term.attrs)) != (op, term.attrs):
             raise Mismatch(f"{pattern.op.name} stands for two operators")
         return term
@@ -92,7 +109,7 @@ class Instance:
         if op is ops.Relu and kind.ops is None:
             return op(self._input(name, want._replace(bounds=meet(widest(want.dtype), Bounds(-4, 0)))))
         count = draw.pick((1, 2)) if op.arity is None else op.arity
-        return Place(self, op, [Variable(f"{name}{len(self.bound) + i}", None) for i in range(count)], (), want).term()
+        return _Place(self, op, [Variable(f"{name}{len(self.bound) + i}", None) for i in range(count)], (), want).term()
 
     def _scalar(self, want: Facts) -> Array:
         number = self.draw.pick((0, 1, None))
@@ -117,24 +134,22 @@ class Instance:
         return const(array)
 
 
-class Place:
-    """One operator of a pattern, whose operands and attributes its drawer asks for."""
+class _Place:
+    """One operator of a pattern, whose operands and attributes its drawer asks for: see `Place`."""
 
     def __init__(self, instance: Instance, op: Op, patterns: Sequence[Term], attrs: Sequence[Any], want: Facts) -> None:
         self.op, self.draw, self.want, self.shape = op, instance.draw, want, want.dims
         self._instance, self._patterns, self._given = instance, patterns, dict(zip(op.attrs, attrs))
         self._repeats = bool(patterns) and patterns[0].op is Each
-        self.count = self.draw.pick(COUNTS.get(op, (2, 2, 3, 1))) if self._repeats else len(patterns)
+        self.count = self.draw.pick(op.counts) if self._repeats else len(patterns)
         self._outside = set(instance.bound)
         self._operands: dict[int, Term] = {}
         self._attrs: dict[str, Any] = {}
         self._dtype = want.dtype if want.dtype in dtypes_of(op) else self.draw.pick(dtypes_of(op))
 
     def operand(self, index: int, shape: Shape, dtype: DType | None = None, bounds: Bounds | None = None) -> Term:
-        """Makes an operand, of this shape if the pattern allows it. By default it has the type of the one before."""
         pattern = self._patterns[0].args[0] if self._repeats else self._patterns[index]
-        if bounds is None:
-            bounds = self.want.bounds if self.op is ops.Reshape else ANYTHING
+        bounds = ANYTHING if bounds is None else bounds
         term = self._instance.term(pattern, Facts(self._dtype if dtype is None else dtype, shape, bounds))
         if self._repeats:
             self._instance.keep({*self._outside, *self._patterns[0].attrs})
@@ -144,13 +159,11 @@ class Place:
         return term
 
     def fixed(self, name: str, otherwise: T) -> T:
-        """The attribute's value, if the pattern or an earlier choice has settled it."""
         given = self._given.get(name, otherwise)
         value: T = self._instance.bound.get(given.attrs[0], otherwise) if isinstance(given, Term) else given
         return value
 
     def attr(self, name: str, otherwise: T) -> T:
-        """Settles the attribute."""
         self._attrs[name] = value = self.fixed(name, otherwise)
         if isinstance(given := self._given.get(name), Term):
             self._instance.bound[given.attrs[0]] = value
@@ -158,7 +171,7 @@ class Place:
 
     def term(self) -> Term:
         try:
-            DRAWERS.get(self.op, elementwise)(self)
+            (self.op.draw or _guess)(self)
             attrs = tuple(self._attrs[name] for name in self.op.attrs)
             term = Term(self.op, attrs, tuple(self._operands[i] for i in range(self.count)))
             size = dims.evaluate(dims.product(term.shape), {}, 2)

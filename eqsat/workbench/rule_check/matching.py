@@ -11,10 +11,10 @@ from eqsat.graph import Dim, Graph
 from eqsat.graph.types import FLOAT32
 from eqsat.ops import Const, Facts, Input, Pick, Term
 from eqsat.ops.analysis import analyse, substituted
+from eqsat.ops.draws import SIZES
 from eqsat.ops.interpreter import parts_of
 from eqsat.ops.op import Ref, ref
 from eqsat.rules.patterns import Call
-from eqsat.workbench.rule_check.draws import SIZES
 
 
 def terms_of(graph: Graph) -> list[Term]:

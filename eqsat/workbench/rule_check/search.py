@@ -10,11 +10,11 @@ from typing import Any
 from eqsat.egraph.saturate import together
 from eqsat.graph import DType, Graph, Mismatch
 from eqsat.ops import Const, Facts, Op, Term
+from eqsat.ops.draws import DTYPES, Draw
 from eqsat.ops.interpreter import parts_of
 from eqsat.rules import Rule, RuleError
 from eqsat.rules.multi import MultiRule
 from eqsat.rules.rule import Bindings
-from eqsat.workbench.rule_check.draws import DTYPES, Draw
 from eqsat.workbench.rule_check.examples import subjects
 from eqsat.workbench.rule_check.instances import Instance
 from eqsat.workbench.rule_check.matching import in_full, matches

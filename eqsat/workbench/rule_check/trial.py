@@ -14,7 +14,7 @@ from eqsat.ops.bounds import Bounds
 from eqsat.ops.interpreter import Step, kernels, parts_of, trace
 from eqsat.rules import Tag
 from eqsat.support.errors import brief
-from eqsat.workbench.rule_check.draws import FRACTIONS, SPECIAL, WHOLE, elements
+from eqsat.workbench.rule_check.arrays import FRACTIONS, SPECIAL, WHOLE, elements
 from eqsat.workbench.rule_check.verdict import Counterexample
 
 # What a kernel raises for operands that it does not accept.

@@ -24,12 +24,12 @@ from eqsat.graph.types import FLOAT32, FLOAT64, FLOATS, TensorType
 from eqsat.library import LIBRARY
 from eqsat.ops import Const, Facts, Input, Term, const
 from eqsat.ops.bounds import Bounds
+from eqsat.ops.draws import Draw
 from eqsat.ops.facts import of_type
 from eqsat.ops.interpreter import parts_of, resolved, trace
 from eqsat.ops.op import Ref, ref
 from eqsat.rules.patterns import subterms
 from eqsat.targets.pytorch.rules import RULES
-from eqsat.workbench.rule_check.draws import Draw
 from eqsat.workbench.rule_check.examples import subjects
 from eqsat.workbench.rule_check.matching import in_full
 from eqsat.workbench.rule_check.search import bindings_in, instances, varied

@@ -1,22 +1,27 @@
-"""Random choices of types and values, on a tape that can be replayed with changes."""
+"""What an operator's `draw` works with: random choices, on a tape that can be replayed with changes.
 
-import math
+A drawer asks its Place for operands and attributes, so that the result has about the wanted shape.
+"""
+
+from __future__ import annotations
+
 import random
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from eqsat.graph import Array, Dim, DType, Shape, dims
-from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT32, INT64, finfo
+from eqsat.graph import Dim, DType, Shape, dims
+from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, replaced
 from eqsat.ops.bounds import INF, Bounds, meet, widest
+from eqsat.ops.facts import Facts, Trait
+from eqsat.ops.op import Op, Term
 
 T = TypeVar("T")
 SIZES = {name: dims.size(name) for name in ("m", "n")}
 DTYPES = (*[FLOAT32] * 6, FLOAT64, FLOAT16, INT64, INT64, INT32, np.dtype(np.uint8), np.dtype(np.int8), BOOL)
-# From the tamest kind of elements to the wildest.
-WHOLE, FRACTIONS, SPECIAL = range(3)
+EPSILONS = (2**-10, 2**-3)
 
 
 class Draw:
@@ -96,26 +101,34 @@ def known_ranges(dtype: DType) -> tuple[Bounds, ...]:
     return tuple(meet(widest(dtype), known) for known in (*(Bounds(*pair) for pair in ends), Bounds(0, INF, True)))
 
 
-def elements(rng: random.Random, dtype: DType, shape: tuple[int, ...], bounds: Bounds, wildness: int) -> Array:
-    """An array within `bounds`."""
-    special = _special(dtype) if wildness == SPECIAL else []
+class Place(Protocol):
+    """One operator of a pattern. What it gives may differ from what was asked, if the pattern says otherwise."""
 
-    def one() -> float:
-        if special and rng.random() < 0.4:
-            value: float = rng.choice(special)
-        else:
-            value = rng.uniform(-3, 3) if dtype in FLOATS and wildness > WHOLE else int(rng.random() * 8) - 3
-        if value != value:
-            return value if bounds.nan else min(max(0, bounds.low), bounds.high)
-        return min(max(value if bounds.has(value) else -value, bounds.low), bounds.high)
+    op: Op
+    draw: Draw
+    want: Facts  # of the result, as a hint
+    shape: Shape  # that of `want`
+    count: int  # of operands
 
-    return np.array([one() for _ in range(math.prod(shape))], dtype).reshape(shape)
+    def operand(self, index: int, shape: Shape, dtype: DType | None = None, bounds: Bounds | None = None) -> Term:
+        """Makes an operand, of this shape if the pattern allows it. By default it has the type of the one before."""
+
+    def fixed(self, name: str, otherwise: T) -> T:
+        """The attribute's value, if the pattern or an earlier choice has settled it."""
+
+    def attr(self, name: str, otherwise: T) -> T:
+        """Settles the attribute."""
 
 
-def _special(dtype: DType) -> list[Any]:
-    if dtype not in FLOATS:
-        low, high, _ = widest(dtype)
-        return [0, 1, low, high, high - 1, high // 2 + 1, math.isqrt(int(high)) + 1]
-    limits = finfo(dtype)
-    extremes = (limits.max, limits.min, limits.smallest_normal, limits.eps / 8, 1.5 / limits.eps)
-    return [0.0, -0.0, 1.0, -1.0, INF, -INF, math.nan, *map(float, extremes)]
+def draw_operands(p: Place, first: DType | None = None) -> None:
+    """Of one shape, or for an elementwise operator of shapes that broadcast. `first` is the first one's type."""
+    shape, full = p.shape, p.draw.pick((0, 0, *range(p.count)))
+    for i in range(p.count):
+        own = shape if i == full or Trait.ELEMENTWISE not in p.op.traits else p.draw.narrowed(shape)
+        found = p.operand(i, own, None if i else first).shape
+        shape = shape if found == own else found
+
+
+def image_shape(p: Place) -> Shape:
+    shape = p.shape if len(p.shape) > 2 else p.draw.shape(p.draw.pick((3, 4)))
+    return replaced(shape, 1, shape[1] if isinstance(shape[1], int) and shape[1] else 2)
