@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from eqsat.egraph.state import Match
+from eqsat.egraph.log import Match
 from eqsat.graph import Graph, Node, dims
 from eqsat.graph.types import NUMBERS, UNKNOWN
 from eqsat.ops import Facts, Trait

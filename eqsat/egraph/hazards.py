@@ -4,7 +4,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from eqsat.egraph.origins import Noise, is_finite, keeps_finite, may_be_huge, noise
-from eqsat.egraph.state import EGraphState, Use
+from eqsat.egraph.state import EGraphState
+from eqsat.egraph.use_flags import Use
 from eqsat.graph.types import FLOATS
 from eqsat.ops import Term
 from eqsat.rules import Rule, Tag

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from eqsat.egraph.state import EGraphState, Match, Union
+from eqsat.egraph.log import Match, Union
+from eqsat.egraph.state import EGraphState
 
 MAX_RESULT_DEPTH = 8  # of what a rule makes
 Pair = tuple[int, int]

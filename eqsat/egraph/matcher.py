@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from eqsat.egraph.engine import new_engine
-from eqsat.egraph.state import EGraphState, Match
+from eqsat.egraph.log import Match
+from eqsat.egraph.state import EGraphState
 from eqsat.ops import Op, Term
 from eqsat.rules import Rule
 from eqsat.rules.patterns import Flat, Kind, NodeFilter, flattened, repeated_in

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from eqsat.egraph.state import EGraphState, Use
+from eqsat.egraph.state import EGraphState
+from eqsat.egraph.use_flags import Use
 from eqsat.graph import DType
 from eqsat.graph.constants import SMALL, Constant, Derived
 from eqsat.graph.types import FLOAT16, FLOATS

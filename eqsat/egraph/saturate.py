@@ -13,8 +13,9 @@ from itertools import chain, zip_longest
 from typing import Any
 
 from eqsat.egraph.hazards import hazard
+from eqsat.egraph.log import Match
 from eqsat.egraph.matcher import Matcher
-from eqsat.egraph.state import EGraphState, Match
+from eqsat.egraph.state import EGraphState
 from eqsat.egraph.walk import matches_at
 from eqsat.graph.constants import SMALL, Constant, Derived, literal
 from eqsat.ops import Const, Reshape, Term, Transpose

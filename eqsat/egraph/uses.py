@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from eqsat.egraph.origins import Noise, noise
-from eqsat.egraph.state import EGraphState, Use
+from eqsat.egraph.state import EGraphState
+from eqsat.egraph.use_flags import Use
 from eqsat.ops import Add, Cast, IsNaN, Op, Opaque, Pow, Trait
 from eqsat.ops.declared import Declared
 

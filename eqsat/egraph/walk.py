@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
+from eqsat.egraph.log import Match
 from eqsat.egraph.matcher import widest
-from eqsat.egraph.state import EGraphState, Match
+from eqsat.egraph.state import EGraphState
 from eqsat.ops import Op, Term
 from eqsat.rules import Rule
 from eqsat.rules.patterns import AnyOf, Flat, Site, flatten, repeated_in

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+from eqsat.egraph.classes import ENode
 from eqsat.egraph.lower import Lowered, lower
-from eqsat.egraph.state import ENode
 from eqsat.explain.explanation import LEVEL, Chain
 from eqsat.ops import Term
 from eqsat.ops.interpreter import trace

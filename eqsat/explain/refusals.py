@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from eqsat.egraph.hazards import hazard
+from eqsat.egraph.log import Match
 from eqsat.egraph.matcher import widest
 from eqsat.egraph.saturate import bindings_of, equalities_of, is_demanded, together
-from eqsat.egraph.state import Match
 from eqsat.egraph.walk import Partial, furthest, matches_at, variants
 from eqsat.explain.record import Record
 from eqsat.explain.source import described

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from eqsat.egraph.history import MAX_RESULT_DEPTH, History
-from eqsat.egraph.state import Match, Union
+from eqsat.egraph.log import Match, Union
 from eqsat.explain.record import Record
 from eqsat.rules import Rule
 

@@ -15,6 +15,7 @@ import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
+from eqsat.egraph.log import Match
 from eqsat.egraph.saturate import (
     FIXPOINT,
     NODE_LIMIT,
@@ -25,7 +26,6 @@ from eqsat.egraph.saturate import (
     equalities_of,
     together,
 )
-from eqsat.egraph.state import Match
 from eqsat.egraph.walk import matches_at, variants
 from eqsat.ops import Dims, Op, Term
 from eqsat.rules import Rule, RuleSet, Stage

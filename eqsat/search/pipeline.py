@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from eqsat.egraph.history import History
+from eqsat.egraph.log import Union
 from eqsat.egraph.lower import Lowered, lower
 from eqsat.egraph.saturate import SATURATED, TIME_LIMIT, cause
-from eqsat.egraph.state import Union
 from eqsat.extract import greedy
 from eqsat.graph import Graph, Names, Node
 from eqsat.graph.constants import Blob, Derived

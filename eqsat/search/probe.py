@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
+from eqsat.egraph.log import Match
 from eqsat.egraph.saturate import bindings_of
-from eqsat.egraph.state import EGraphState, Match
+from eqsat.egraph.state import EGraphState
 from eqsat.egraph.walk import matches_at, unrolled
 from eqsat.ops import Op, Term
 from eqsat.rules import Rule

@@ -10,9 +10,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from eqsat.egraph.history import History, joins
+from eqsat.egraph.log import Match, Union
 from eqsat.egraph.lower import Lowered, lower
 from eqsat.egraph.saturate import added, bindings_of, equalities_of, shared_values, together
-from eqsat.egraph.state import EGraphState, Match, Union
+from eqsat.egraph.state import EGraphState
 from eqsat.ops import Const, Dims
 from eqsat.select.choice import Choice
 

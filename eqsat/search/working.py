@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsat.egraph.state import Match
+from eqsat.egraph.log import Match
 from eqsat.extract.digraph import postorder
 from eqsat.graph import Constant
 from eqsat.rules import Rule

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from eqsat import ops
+from eqsat.egraph.log import Match
 from eqsat.egraph.saturate import bindings_of
-from eqsat.egraph.state import Match
 from eqsat.egraph.walk import matches_at, variants
 from eqsat.extract.digraph import postorder
 from eqsat.ops import Op
