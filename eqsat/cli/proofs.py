@@ -8,6 +8,7 @@ import click
 
 from eqsat.api.options import library_with
 from eqsat.rules import Rule, RuleSet
+from eqsat.support.processes import pool
 from eqsat.workbench.proofs import prove, record
 from eqsat.workbench.proofs.record import Entry
 
@@ -34,13 +35,8 @@ def _verdicts(rules: Sequence[Rule], files: tuple[Path, ...], jobs: int) -> Iter
     if jobs == 1:
         yield from map(_verdict, rules)
         return
-    import loky
-
-    pool = loky.ProcessPoolExecutor(jobs)
-    try:
-        yield from pool.map(partial(_verdict_by_name, files), [rule.name for rule in rules])
-    finally:
-        pool.shutdown(kill_workers=True)
+    with pool(len(rules), jobs) as workers:
+        yield from workers.map(partial(_verdict_by_name, files), [rule.name for rule in rules])
 
 
 def _verdict(rule: Rule) -> tuple[str, Entry]:

@@ -1,1 +1,1 @@
-"""Files, error messages and tables: what every layer may use."""
+"""Files, child processes, error messages and tables: what every layer may use."""

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import multiprocessing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from eqsat.rules import Rule, RuleSet, Stage, Tag
 from eqsat.rules.ruleset import Selection
 from eqsat.support.errors import EqsatError, brief, check_names, printable
 from eqsat.support.files import open_input
+from eqsat.support.processes import pool
 from eqsat.support.table import Row, Table, quotient
 from eqsat.workbench.models import is_path, is_pytorch, named
 from eqsat.workbench.pickling import packed, perform
@@ -50,9 +50,9 @@ def sweep(
         raise EqsatError(printable(f"no run of the sweep is the baseline {dict(baseline)}"))
     sources = {name: _portable(model) for name, model in named(models).items()}
     runs = list(itertools.product(sources, settings))
-    with _pool(executor, len(runs)) as pool:
+    with pool(len(runs)) if executor is None else nullcontext(executor) as workers:
         works = (partial(_run, sources[name], options | {k: v for k, (_, v) in s.items()}) for name, s in runs)
-        futures = [pool.submit(perform, packed(work)) for work in works]
+        futures = [workers.submit(perform, packed(work)) for work in works]
         try:
             rows = [
                 {"model": name, **{option: setting.get(option, [None])[0] for option in varied}, **_outcome(future)}
@@ -120,24 +120,6 @@ def _portable(model: Any) -> Any:
         return Portable(model)
     graph = as_graph(model)
     return graph.format.model(graph)
-
-
-@contextmanager
-def _pool(executor: Executor | None, runs: int) -> Iterator[Executor]:
-    if executor is not None:
-        yield executor
-        return
-    if multiprocessing.current_process().daemon:  # a pool's worker, which may not start workers of its own
-        with ThreadPoolExecutor(1) as thread:
-            yield thread
-        return
-    import loky  # unlike the standard library's workers, its do not run the user's script again
-
-    pool = loky.ProcessPoolExecutor(max(min(runs, loky.cpu_count()), 1))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(kill_workers=True)
 
 
 def _run(model: Any, options: Mapping[str, Any]) -> Row:

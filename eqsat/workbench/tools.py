@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import importlib.util
-import os
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from eqsat.support.errors import printable
+from eqsat.support.processes import Child
 
 Tool = Callable[[str, str], object]  # reads the first path and writes the second
 # The child finds modules where its parent does. It is given the work on its standard input.
@@ -76,29 +74,16 @@ def run_apart(payload: bytes, timeout: float) -> float:
         work.write(payload)
         work.seek(0)
         started = time.perf_counter()
-        command = [sys.executable, "-c", CHILD, *sys.path]
-        child = subprocess.Popen(command, stdin=work, stdout=log, stderr=log, start_new_session=True)
+        child = Child("-c", CHILD, *sys.path, group=True, stdin=work, stdout=log, stderr=log)
         try:
-            code = child.wait(timeout)
+            code = child.process.wait(timeout)
         except subprocess.TimeoutExpired:
             raise ToolFailure("timed out", f"no answer in {timeout:g} s") from None
         finally:
             seconds = time.perf_counter() - started
-            _end(child)
+            child.end()
         if code:
             log.seek(max(log.tell() - 4096, 0))
-            raise ToolFailure("crashed", _cause(code, log.read().decode(errors="replace")))
+            last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise ToolFailure("crashed", printable(last_line[:200]) if code > 0 and last_line else child.ending())
     return seconds
-
-
-def _end(child: subprocess.Popen[bytes]) -> None:
-    """With whatever it has started, which is in its process group."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, signal.SIGKILL) if hasattr(os, "killpg") else child.kill()
-    child.wait()
-
-
-def _cause(code: int, output: str) -> str:
-    if code < 0:
-        return f"ended by a signal: {signal.strsignal(-code)}"
-    return printable(output.strip().rpartition("\n")[2][:200]) or f"exit status {code}"

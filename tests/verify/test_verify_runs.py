@@ -102,7 +102,7 @@ def test_a_full_temporary_folder_is_an_error(monkeypatch):
 def test_a_crash_of_the_runtime_is_reported():
     graph = eqsat.load(model(RELU))
     run = graph.format.runner(graph)[1]
-    run._process._child.terminate()
+    run._helper.process.terminate()
     for _ in range(2):
         with pytest.raises(RuntimeError, match="ONNX Runtime crashed"):
             run({"x": normal(2, 2)})

@@ -15,11 +15,11 @@ import onnx
 
 from eqsat.formats.onnx import worker
 from eqsat.formats.onnx.declared import reference_kernels
-from eqsat.formats.onnx.process import Process
 from eqsat.graph import Graph
 from eqsat.ops.format import Feeds, Runner
 from eqsat.support.errors import EqsatError
 from eqsat.support.files import scratch_folder
+from eqsat.support.processes import Helper
 
 PATIENCE, BYTES_A_SECOND = 5, 2e6  # seconds for a run with a Loop, and more for its weights
 # What ONNX Runtime puts around the cause of an error: codes, the model's path, and places in its C++ source.
@@ -80,8 +80,8 @@ class _Session:
     def __init__(self, graph: Graph, source: str | onnx.ModelProto | None, fused: bool) -> None:
         weights = sum(value.nbytes for part in graph.walk() for value in part.constants.values())
         self._seconds = PATIENCE + weights / BYTES_A_SECOND if "Loop" in graph.operators() else None
-        self._process = Process.reserved()
-        release = weakref.finalize(self, self._process.release)
+        self._helper = Helper.reserved(worker.Server, "ONNX Runtime")
+        release = weakref.finalize(self, self._helper.release)
         release.atexit = False
         try:
             with ExitStack() as files:
@@ -99,7 +99,7 @@ class _Session:
 
     def _call(self, method: str, *arguments: Any) -> Any:
         try:
-            return self._process.call(method, *arguments)
+            return self._helper.call(method, *arguments)
         except RuntimeError as error:
             error.args = (CLUTTER.sub("", " ".join(str(error).split())),)
             raise

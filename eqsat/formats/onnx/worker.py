@@ -1,17 +1,11 @@
-"""The program of a process that holds one ONNX Runtime session for eqsat. See `process.py` for the other end.
+"""One ONNX Runtime session, for a helper process to hold, because some models end the process that runs them.
 
-It runs as a script, and imports nothing of eqsat so as to start quickly. Each request on the standard input is a
-pickled method name with its arguments. Each reply is a pickled pair of an exception or None, and a result.
+The helper loads this file alone, so it imports nothing of eqsat.
 """
 
-import os
-import pickle
-import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
-
-IDLE_SECONDS = 5  # without a session, after which the process ends
 
 
 def plain_options(ort: Any, threads: int = 0) -> Any:
@@ -32,13 +26,6 @@ def load(ort: Any, model: str | bytes, options: Any) -> Any:
 class Server:
     def __init__(self) -> None:
         self.session: Any = None
-        self.farewell: threading.Timer | None = None
-
-    def reserve(self, path: Sequence[str]) -> None:
-        if self.farewell:
-            self.farewell.cancel()
-            self.farewell.join()  # if it is ending the process already, it does so before the reply
-        sys.path[:] = path
 
     def load(self, model: str | bytes, fused: bool) -> list[str]:
         import onnxruntime as ort
@@ -65,31 +52,3 @@ class Server:
         finally:
             if timer:
                 timer.cancel()
-
-    def release(self) -> None:
-        self.session = None
-        self.farewell = threading.Timer(IDLE_SECONDS, os._exit, [0])
-        self.farewell.start()
-
-
-def serve() -> None:
-    server, replies = Server(), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what the runtime prints must not get among the replies
-    while True:
-        method, arguments = pickle.load(sys.stdin.buffer)
-        try:
-            reply: tuple[Exception | None, Any] = None, getattr(server, method)(*arguments)
-        except (TimeoutError, MemoryError) as error:
-            reply = error, None
-        except Exception as error:  # the other end could not unpickle the runtime's own classes without importing it
-            reply = RuntimeError(str(error)), None
-        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
-        del reply, arguments
-
-
-if __name__ == "__main__":
-    try:
-        serve()
-    finally:  # eqsat has closed the pipe
-        os._exit(0)
