@@ -34,8 +34,13 @@ class Lowered:
     protected: tuple[str, ...]
 
     @property
+    def kept(self) -> tuple[str, ...]:
+        """The values that keep their names."""
+        return *self.graph.outputs, *self.protected
+
+    @property
     def roots(self) -> list[int]:
-        return [self.values[name] for name in (*self.graph.outputs, *self.protected)]
+        return [self.values[name] for name in self.kept]
 
 
 def lower(graph: Graph, outer: Mapping[str, Facts] | None = None, protected: Collection[str] = ()) -> Lowered:

@@ -19,7 +19,6 @@ from eqsat.ops.branches import taken_branch
 from eqsat.ops.folding import Unfaithful
 from eqsat.search.probe import is_saturated
 from eqsat.search.schedule import Plan, Search, saturation
-from eqsat.select.aliases import alias_prices
 from eqsat.select.build import build
 from eqsat.select.candidates import Selector
 from eqsat.select.choice import Choice, as_read
@@ -50,15 +49,11 @@ class Outcome:
     @property
     def cost(self) -> float:
         """Of the graph, with its bodies."""
-        return sum(part.choice.cost + part.aliases_cost for part in self.last.surviving())
+        return sum(part.choice.cost for part in self.last.surviving())
 
     @property
     def lowered(self) -> Lowered:
         return self.selector.lowered
-
-    @property
-    def aliases_cost(self) -> float:
-        return sum(alias_prices(self.selector, self.graph, self.classes).values())
 
     def walk(self) -> Iterator[Outcome]:
         """This one and those of all bodies inside."""

@@ -85,7 +85,7 @@ def _values_in(regions: Iterable[Region], outcome: Outcome) -> list[str]:
 
 def _shows_optimal(probe: Outcome, outcome: Outcome) -> bool:
     """Whether all rules together lead from the result to no cheaper graph."""
-    bound = sum(part.choice.lower_bound + part.aliases_cost for part in probe.surviving())
+    bound = sum(part.choice.lower_bound for part in probe.surviving())
     return probe.stop == SATURATED and bound >= outcome.cost * (1 - TIE)
 
 

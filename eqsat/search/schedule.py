@@ -44,7 +44,6 @@ from eqsat.rules.schedule import (
 )
 from eqsat.search.regions import Region, forms_of, size_of, small_regions, with_leaves
 from eqsat.search.segments import Derivation, apart, repeated, segments
-from eqsat.select.aliases import with_fewer_aliases
 from eqsat.select.candidates import NO_LIMITS, Candidate, Limits, Selector
 from eqsat.select.choice import Choice, as_read
 from eqsat.select.choose import choose
@@ -103,7 +102,6 @@ def saturation(selector: Selector, start: Choice | None, plan: Plan) -> tuple[Ch
         selector.lowered.egraph.focus(_nodes_of(start.candidates))
     guard = Guard(selector)
     choice, stop = _in_stages(selector, start, plan, guard)
-    choice = with_fewer_aliases(selector, choice, start, guard) if start else choice
     return replace(choice, forgone=guard.forgone), stop
 
 

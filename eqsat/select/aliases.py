@@ -1,75 +1,63 @@
-"""The Identity nodes that only give an output its name. No candidate stands for one, so extraction does not see them.
+"""The Identity nodes that only give an output its name.
 
-An output needs one where it has turned out equal to an input or to another output. A Split that made several such
-outputs can be cheaper than their aliases.
+A class has one name. An output that has turned out equal to an input or to another output needs an alias, unless its
+*maker* is written: the node of several results, such as a Split, that gave it in the input.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from eqsat.cost.model import Written
-from eqsat.graph import Graph, Names
-from eqsat.ops import Identity, Pick
-from eqsat.select.build import build
+from eqsat.graph import Node
+from eqsat.ops import Identity, Input, Pick
 from eqsat.select.candidates import Candidate, Selector
-from eqsat.select.choice import TIE, Choice, by_class, priced, reached
-from eqsat.select.extremes import Guard
 
 
-def alias_prices(selector: Selector, graph: Graph, classes: Collection[str]) -> dict[str, float]:
-    """For each output of a built graph that takes an alias. `classes` has the values that candidates compute."""
-    outputs, lowered, prices = set(graph.outputs).difference(classes), selector.lowered, {}
-    for node in graph.nodes:
-        if node.op == selector.format.identity and (name := node.outputs[0]) in outputs:
-            term = Identity(lowered.egraph.ref(lowered.values[name]))
-            written = Written(node.op, {}, [term.facts], term.facts, node.inputs, node)
-            prices[name] = selector.cost.price(term, [written], selector.sizes)
-    return prices
+def contested(selector: Selector) -> dict[int, list[str]]:
+    """The outputs of each class for whose name they compete, with each other or with an input."""
+    lowered, find = selector.lowered, selector.lowered.egraph.find
+    outputs = defaultdict(list)
+    for name in dict.fromkeys(lowered.kept) if selector.format.identity else ():
+        outputs[find(lowered.values[name])].append(name)
+    inputs = {find(lowered.values[name]) for name in (*lowered.graph.inputs, *lowered.graph.captures)}
+    return {leader: names for leader, names in outputs.items() if len(names) > 1 or leader in inputs}
 
 
-def with_fewer_aliases(selector: Selector, choice: Choice, start: Choice, guard: Guard) -> Choice:
-    """`choice`, with each node of several results put back from the input where that costs less than its aliases."""
-    outputs = set(selector.lowered.graph.outputs)
-    makers = [each for each in selector.originals if len(_results(each)) > 1 and not outputs.isdisjoint(_results(each))]
-    aliases = _aliases(selector, choice) if makers else {}
-    taken: list[Candidate] = []
-    for maker in makers:
-        if aliases.keys().isdisjoint(_results(maker)):
-            continue
-        chosen = _as_read_by_class(selector, start) | by_class(selector, choice.candidates)
-        _put_back(selector, chosen, maker, aliases)
-        operands = [operand for each in (*taken, maker) for operand in each.operands]
-        needed = reached(selector, chosen, [*selector.lowered.roots, *operands])
-        other = priced(selector, [*dict.fromkeys([*needed, *taken, maker])], choice.lower_bound)
-        left = _aliases(selector, other)
-        pays = other.cost + sum(left.values()) < choice.cost + sum(aliases.values()) - TIE
-        stores_more = any(value.is_weight for value in set(other.constants).difference(choice.constants))
-        if pays and not stores_more and not guard.losses(other.kernels).any():
-            choice, aliases, taken = replace(other, timed_out=choice.timed_out), left, [*taken, maker]
-    return choice
+def alias_price(selector: Selector, name: str) -> float:
+    term = Identity(selector.lowered.egraph.ref(selector.lowered.values[name]))
+    node = Node(selector.format.identity or "", (f"{name}'",), (name,))
+    written = Written(node.op, {}, [term.facts], term.facts, node.inputs, node)
+    return selector.cost.price(term, [written], selector.sizes)
 
 
-def _results(candidate: Candidate) -> Sequence[str]:
-    return [name for name in candidate.original.node.outputs if name] if candidate.original else ()
+def results(selector: Selector, candidate: Candidate) -> Sequence[str]:
+    """Of a node as read that has several."""
+    original = candidate.original
+    return original.node.outputs if original and selector.lowered.egraph.facts(original.enode).parts else ()
 
 
-def _aliases(selector: Selector, choice: Choice) -> dict[str, float]:
-    return alias_prices(selector, *build(selector, choice, Names(selector.lowered.graph.names())))
+def makers_in(selector: Selector, candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Those of contested outputs."""
+    names = {name for names in contested(selector).values() for name in names}
+    return [each for each in candidates if not names.isdisjoint(results(selector, each))] if names else []
 
 
-def _as_read_by_class(selector: Selector, start: Choice) -> dict[int, Candidate]:
-    """The input's candidates, with the small constants that have been folded since."""
-    leaves = map(selector.candidate, selector.lowered.egraph.known_leaf.values())
-    folded = (leaf for leaf in leaves if leaf and leaf.stores and not leaf.stores.is_weight)
-    return by_class(selector, [*folded, *start.candidates])
+def is_copied(candidate: Candidate) -> bool:
+    """A small constant is stored once for each name."""
+    return candidate.stores is not None and not candidate.stores.is_weight
 
 
-def _put_back(selector: Selector, chosen: dict[int, Candidate], maker: Candidate, aliases: Collection[str]) -> None:
-    """Takes the classes of its results from `maker`, where other nodes compute them and `maker` does not need them."""
-    egraph, earlier = selector.lowered.egraph, set(reached(selector, chosen, [maker.enode]))
-    # Of equal results, one that is no alias stands for the class, so that the others keep their names.
-    for name in sorted(_results(maker), key=aliases.__contains__):
-        node = selector.lowered.values[name]
-        old = chosen[egraph.find(node)]
-        if old.ops and old not in earlier and egraph.nodes[node].op is Pick:
-            chosen[egraph.find(node)] = selector.candidate(node) or old
+def price_of_names(selector: Selector, way: Candidate, names: Set[str], chosen: Mapping[int, Candidate]) -> float:
+    """Of the aliases for these outputs of a class, if `way` computes it. `chosen` has what a Pick reads."""
+    egraph = selector.lowered.egraph
+    op, attrs, operands = egraph.nodes[way.enode]
+    given = results(selector, whole) if op is Pick and (whole := chosen.get(egraph.find(operands[0]))) else ()
+    if is_copied(way):
+        return 0
+    if op is Input:
+        left = sorted(names - {attrs[0]})
+    elif given and given[attrs[0]] in selector.lowered.kept:  # the result keeps its own name
+        left = sorted(names - {*given})
+    else:
+        left = sorted(names)[1:]
+    return sum(alias_price(selector, name) for name in left)

@@ -8,6 +8,7 @@ from eqsat.graph import Constant, Graph, Names, Node, TensorType
 from eqsat.graph.constants import Literal
 from eqsat.ops import Const, Input, Pick, Term
 from eqsat.ops.op import Ref
+from eqsat.select.aliases import results
 from eqsat.select.candidates import Candidate, Selector, Steps
 from eqsat.select.choice import Choice, by_class
 
@@ -42,12 +43,13 @@ class _Builder:
         written = {candidate.original.node for candidate in choice.candidates if candidate.original}
         replaced = (original for original in reversed(self.lowered.originals) if original.node not in written)
         self.replaced = {(find(o.enode), o.node.op): o.node for o in replaced}
-        self.kept = (*graph.outputs, *self.lowered.protected)
+        self.kept = self.lowered.kept
         # From the weakest claim to a class's name to the strongest.
         self.names = {find(node): name for name, node in reversed(values.items())}
         self.names.update(self.own_names())
         self.names.update((find(values[name]), name) for name in reversed(self.kept))
-        kept = set(self.kept)
+        kept, made = set(self.kept), {name for candidate in choice.candidates for name in results(selector, candidate)}
+        self.names.update((find(values[name]), name) for name in reversed(self.kept) if name not in made)
         self.names.update((leader, name) for leader, name in self.own_names() if name in kept)
         inputs = (node for node in values.values() if self.egraph.nodes[node].op is Input)
         self.names.update((find(n), self.egraph.nodes[n].attrs[0]) for n in inputs if self.is_read_from(n))
@@ -57,8 +59,8 @@ class _Builder:
         """Each class that a node of the input computes, with that node's name for it."""
         for leader, candidate in self.chosen.items():
             if candidate.original:
-                results = [self.picks.get((leader, i)) for i in range(len(self.egraph.facts(leader).parts))] or [leader]
-                pairs = zip(results, candidate.original.node.outputs)
+                leaders = [self.picks.get((leader, i)) for i in range(len(self.egraph.facts(leader).parts))] or [leader]
+                pairs = zip(leaders, candidate.original.node.outputs)
                 yield from ((result, name) for result, name in pairs if name and result is not None)
 
     def is_read_from(self, node: int) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from eqsat.egraph.lower import Lowered
 from eqsat.graph import Constant
 from eqsat.ops import Const, Input, Pick
+from eqsat.select.aliases import contested, price_of_names, results
 from eqsat.select.candidates import Candidate, Selector
 from eqsat.select.fusions import fusions
 
@@ -25,10 +26,11 @@ class Choice:
     is_input: bool = False
     fused: tuple[Candidate, ...] = ()  # the composites that some of the candidates spell out
     forgone: float = 0  # a gain at the typical sizes that was left, since it would be a loss at others
+    aliases: float = 0  # the price of the Identity nodes that name outputs
 
     @property
     def cost(self) -> float:
-        return math.fsum(candidate.cost for candidate in self.kernels)
+        return math.fsum(candidate.cost for candidate in self.kernels) + self.aliases
 
     @property
     def kernels(self) -> list[Candidate]:
@@ -69,8 +71,16 @@ def priced(
     selector: Selector, candidates: Sequence[Candidate], lower_bound: float = 0, timed_out: bool = False
 ) -> Choice:
     """The choice of these candidates, with the composites among them that a runtime fuses."""
-    choice = Choice(tuple(candidates), timed_out=timed_out, fused=tuple(fusions(selector, candidates)))
+    fused, aliases = tuple(fusions(selector, candidates)), _aliases(selector, candidates)
+    choice = Choice(tuple(candidates), timed_out=timed_out, fused=fused, aliases=aliases)
     return replace(choice, lower_bound=min(lower_bound, choice.cost))
+
+
+def _aliases(selector: Selector, candidates: Sequence[Candidate]) -> float:
+    if not (outputs := contested(selector)):
+        return 0
+    chosen, made = by_class(selector, candidates), {name for each in candidates for name in results(selector, each)}
+    return sum(price_of_names(selector, chosen[leader], {*names} - made, chosen) for leader, names in outputs.items())
 
 
 def by_class(selector: Selector, candidates: Iterable[Candidate]) -> dict[int, Candidate]:
@@ -81,17 +91,11 @@ def by_class(selector: Selector, candidates: Iterable[Candidate]) -> dict[int, C
     return chosen
 
 
-def members_by_class(selector: Selector, taken: Iterable[Candidate]) -> dict[int, Candidate]:
-    """By class, with each fused group as its members."""
-    return by_class(selector, (member for each in taken for member in each.members or [each]))
-
-
-def reached(
-    selector: Selector, chosen: dict[int, Candidate], roots: Iterable[int] | None = None
-) -> tuple[Candidate, ...]:
-    """What the roots need, each candidate after its operands, and otherwise in the order of the input graph."""
+def reached(selector: Selector, chosen: dict[int, Candidate], makers: Sequence[Candidate]) -> tuple[Candidate, ...]:
+    """What the roots and `makers` need, each candidate after its operands, and otherwise in the order of the input."""
     find = selector.lowered.egraph.find
-    needed, stack = set(), [*map(find, selector.lowered.roots if roots is None else roots)]
+    roots = [*selector.lowered.roots, *(operand for maker in makers for operand in maker.operands)]
+    needed, stack = set(), [*map(find, roots)]
     while stack:
         if (top := stack.pop()) not in needed:
             needed.add(top)
@@ -104,4 +108,4 @@ def reached(
             stack += reversed(missing)
         else:
             done.setdefault(stack.pop(), candidate)
-    return tuple(done.values())
+    return tuple(dict.fromkeys([*done.values(), *makers]))

@@ -12,11 +12,12 @@ import numpy as np
 from eqsat.extract import Extractor, UnusableRoot
 from eqsat.extract.clock import Clock
 from eqsat.ops import Opaque
+from eqsat.select.aliases import makers_in
 from eqsat.select.candidates import Candidate, Selector
-from eqsat.select.choice import Choice, by_class, members_by_class, priced, reached
+from eqsat.select.choice import Choice, by_class, priced, reached
 from eqsat.select.extremes import Guard, loses
 from eqsat.select.harmless import with_harmless_regions, with_harmless_switches
-from eqsat.select.problem import available, problem_of
+from eqsat.select.problem import available, problem_of, taken
 from eqsat.select.storage import affordable, fewer
 from eqsat.support.errors import EqsatError, printable
 
@@ -56,7 +57,8 @@ def choose(
             break
         weights += losses * emphasis * start.cost / np.maximum(guard.lowest, 1)
         choice, candidates = _extracted(selector, candidates, start, extractor, clock, partial(guard.penalty, weights))
-    unchanged = priced(selector, reached(selector, by_class(selector, start.candidates)))
+    makers = makers_in(selector, start.candidates)
+    unchanged = priced(selector, reached(selector, by_class(selector, start.candidates), makers))
     safe = [unchanged] if guard.losses(choice.kernels).any() else [unchanged, choice]
     safe = [with_harmless_regions(selector, each, cheapest, start, guard) for each in safe]
     stored = {value for each in (cheapest, start, *safe) for value in each.constants}
@@ -78,12 +80,13 @@ def _extracted(
     """A choice within the limits on storage, and the candidates that were left to choose from."""
     attempts = itertools.count(1)
     while True:
+        problem = problem_of(selector, candidates, start, penalty)
         try:
-            solution = extractor(problem_of(selector, candidates, start, penalty)[0], clock.time_limit())
+            solution = extractor(problem, clock.time_limit())
         except UnusableRoot:
             raise _unwritable(selector, candidates) from None
-        chosen = members_by_class(selector, (candidates[i] for i in solution.choice.values()))
-        choice = priced(selector, reached(selector, chosen), solution.lower_bound, solution.timed_out)
+        chosen = taken(selector, candidates, problem, solution.choice)
+        choice = priced(selector, chosen, solution.lower_bound, solution.timed_out)
         if start is None or (left := fewer(selector, choice, start, candidates, next(attempts))) is None:
             return choice, candidates
         candidates = left

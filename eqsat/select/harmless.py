@@ -9,10 +9,11 @@ from eqsat.extract.clock import Clock
 from eqsat.extract.descent import descend
 from eqsat.extract.digraph import strong_components
 from eqsat.extract.network import index
+from eqsat.select.aliases import makers_in
 from eqsat.select.candidates import Candidate, Selector
-from eqsat.select.choice import Choice, by_class, members_by_class, priced, reached
+from eqsat.select.choice import Choice, by_class, priced, reached
 from eqsat.select.extremes import Guard, loses
-from eqsat.select.problem import problem_of
+from eqsat.select.problem import problem_of, taken
 from eqsat.select.storage import excess
 
 
@@ -36,7 +37,8 @@ def with_harmless_regions(selector: Selector, safe: Choice, cheapest: Choice, st
     groups = strong_components(mixed, lambda leader: map(find, mixed[leader].operands))
     if len(groups) < len(mixed):  # the two have computed some values in opposite orders
         return safe
-    return _if_better(selector, mixed, safe, start, guard)
+    makers = [each for each in makers_in(selector, safe.candidates) if each in cheapest.candidates]
+    return _if_better(selector, reached(selector, mixed, makers), safe, start, guard)
 
 
 def with_harmless_switches(
@@ -48,17 +50,18 @@ def with_harmless_switches(
 
     def consent(added: list[int], freed: list[int]) -> bool:
         nonlocal prices
-        after = prices + guard.total(candidates[i] for i in added) - guard.total(candidates[i] for i in freed)
+        more, less = (guard.total(candidates[i] for i in nodes if i < len(candidates)) for nodes in (added, freed))
+        after = prices + more - less
         if is_harmless := not loses(after, guard.lowest).any():
             prices = after
         return is_harmless
 
-    net = index(problem_of(selector, candidates, safe)[0])
-    taken = descend(net, net.reached(net.start), Clock(None), consent)
-    return _if_better(selector, members_by_class(selector, (candidates[i] for i in taken.values())), safe, start, guard)
+    net = index(problem := problem_of(selector, candidates, safe))
+    solved = descend(net, net.reached(net.start), Clock(None), consent)
+    return _if_better(selector, taken(selector, candidates, problem, solved), safe, start, guard)
 
 
-def _if_better(selector: Selector, chosen: dict[int, Candidate], safe: Choice, start: Choice, guard: Guard) -> Choice:
-    choice = priced(selector, reached(selector, chosen))
+def _if_better(selector: Selector, chosen: Sequence[Candidate], safe: Choice, start: Choice, guard: Guard) -> Choice:
+    choice = priced(selector, chosen)
     is_allowed = not guard.losses(choice.kernels).any() and not excess(selector, choice, start, choice.candidates)
     return choice if is_allowed and choice.cost < safe.cost else safe

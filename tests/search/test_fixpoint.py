@@ -123,6 +123,18 @@ def test_no_rival_gains(name):
     assert result.report.cost_after <= 1.001 * min(rival.report.cost_after for rival in rivals)
 
 
+def test_a_repeated_split_names_its_outputs():
+    """The first one's output takes a second node: an Identity, or that Split at the same price."""
+    before = model(
+        """(float[m,4] x) => (float[m,0] d, float[m,4] e, float[m,0] f, float[m,4] b) {
+            a, b, c = Split<axis=1>(x, sizes) d, e, f = Split<axis=1>(x, sizes) }""",
+        sizes=ints(0, 4, 0),
+    )
+    result = eqsat.optimize(before, verify=False)
+    assert result.report.nodes_after == 2 and result.report.cost_after <= result.report.cost_before
+    assert_same(before, result.model, **feeds_for(before))
+
+
 def padded(proto, operand=None):
     """With a chain of 200 nodes that no rule rewrites. It starts at an input of its own, or else at `operand`."""
     proto = onnx.ModelProto.FromString(proto.SerializeToString())
