@@ -22,6 +22,7 @@ from . import (  # noqa: F401
     reductions,
     shapes,
     signs,
+    zeros,
 )
 from .families import FAMILIES
 

@@ -15,7 +15,7 @@ from eqsat.rules import FINITE, ROUNDING, Head, any_of, variables
 from eqsat.rules.contraction import OPENERS, Contraction, Reach, contraction_of, core, elements, key_of
 from eqsat.rules.moves import reshaped, transposed
 from eqsat.rules.paths import Path, best_path, term_of
-from eqsat.rules.ranges import differenced
+from eqsat.rules.ranges import differenced, is_short
 from eqsat.rules.structures import Definition, structured
 
 from .common import a, axis, b, p, x, y
@@ -70,6 +70,8 @@ def readings(root: Term, definition: Definition, reach: Reach) -> Iterator[list[
         if is_one_product(whole):
             yield [whole]
         return
+    if len(whole.factors) == 1 and not is_short(whole.factors[0].term, root):
+        return  # only a scale could move
     # A MatMul of two factors has no other order, and the laws for layouts and repetitions do the rest.
     if whole.skips_zeros or not is_one_product(whole) or definition(root).op is not ops.MatMul:
         yield [whole]

@@ -15,8 +15,9 @@ from eqsat.graph.types import FLOATS, replaced
 from eqsat.ops import Add, BiasedConv, Conv, ConvTranspose, Interpolation, Pick, ReduceSum, Resize, Sliding, Term, const
 from eqsat.ops.blocks import SpaceToDepth, phases_of
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END, WHOLE, Concat, Gather, Pad, Reshape, Slice, Split, Transpose, Window, window
+from eqsat.ops.layout import Concat, Gather, Pad, Reshape, Slice, Split, Transpose
 from eqsat.ops.products import subsampling
+from eqsat.ops.windows import END, WHOLE, Window, window
 from eqsat.rules import ROUNDING, Head, Stage, each, variable
 from eqsat.rules.guards import along, are_distinct, laid, same_shapes
 from eqsat.rules.moves import distributed, reshaped, transposed

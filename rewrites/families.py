@@ -20,4 +20,5 @@ FAMILIES = (
     CONVOLUTIONS := Family("convolutions"),
     COMPOSITES := Family("composites"),
     ATTENTION := Family("attention"),
+    ZEROS := Family("zeros"),
 )

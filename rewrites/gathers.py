@@ -8,7 +8,7 @@ from eqsat.graph import Shape, dims
 from eqsat.graph.constants import SMALL
 from eqsat.graph.types import INT32, INT64, aligned, replaced
 from eqsat.ops import Cast, Concat, Expand, Gather, GatherElements, Range, Reshape, Slice, Term, const
-from eqsat.ops.layout import END, WHOLE
+from eqsat.ops.windows import END, WHOLE
 from eqsat.rules import each, shaped, widened
 from eqsat.rules.moves import between, reshaped, sliced
 

@@ -8,7 +8,7 @@ from eqsat.graph import Dim, Mismatch, dims
 from eqsat.graph.types import replaced
 from eqsat.ops import Concat, Pad, Pick, Slice, Split, Term
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END, WHOLE, Window, window, window_length
+from eqsat.ops.windows import END, WHOLE, Window, window, window_length
 from eqsat.rules import each, variable
 from eqsat.rules.moves import between, sliced
 from eqsat.rules.patterns import Call, calls

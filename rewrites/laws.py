@@ -15,8 +15,8 @@ from eqsat.graph.constants import SMALL
 from eqsat.graph.types import FLOATS
 from eqsat.ops import Concat, Expand, Gather, Op, Pick, Reshape, Resize, Slice, Split, Term, Tile, Transpose
 from eqsat.ops.declared import DECLARED
-from eqsat.ops.layout import WHOLE, Window
 from eqsat.ops.op import OPS
+from eqsat.ops.windows import WHOLE, Window
 from eqsat.rules import ROUNDING, Head, any_of, each, moves, widened
 from eqsat.rules.family import Definer
 from eqsat.rules.guards import same_shapes

@@ -12,7 +12,7 @@ from eqsat.graph.constants import Literal, literal
 from eqsat.graph.types import aligned, replaced
 from eqsat.ops import Add, AveragePool, Concat, Conv, ConvTranspose, MaxPool, Pad, ReduceSum, Reshape, Sliding, Term
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import WHOLE, window
+from eqsat.ops.windows import WHOLE, window
 from eqsat.rules import FINITE, ROUNDING, Head, any_of
 from eqsat.rules.moves import reshaped, sliced
 from eqsat.rules.ranges import WIDE, differenced, holds_numbers, is_well_scaled

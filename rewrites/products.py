@@ -12,7 +12,7 @@ from eqsat.graph.layouts import Perm, inverse, permuted
 from eqsat.graph.types import FLOAT16, FLOATS, NUMBERS, aligned
 from eqsat.ops import Concat, Const, Div, Expand, MatMul, Mul, Neg, Pick, Reshape, Slice, Split, Sub, Term, Transpose
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import WHOLE, Window
+from eqsat.ops.windows import WHOLE, Window
 from eqsat.rules import FINITE, ROUNDING, Head, Kind, each, full, same_type, shaped, variable, widened, zeros
 from eqsat.rules.guards import along, are_distinct, are_matrices, are_variables, fits_product, laid
 from eqsat.rules.moves import distributed, reshaped, reshaped_last, sliced, transposed

@@ -4,10 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
+
+from eqsat.cost.estimates import PRODUCTS
+from eqsat.cost.model import operators_in
 from eqsat.egraph.log import Match
-from eqsat.graph import Graph, Node, dims
+from eqsat.graph import Constant, Graph, Node, dims
+from eqsat.graph.constants import Derived
 from eqsat.graph.types import NUMBERS, UNKNOWN
-from eqsat.ops import Facts, Trait
+from eqsat.ops import Facts, Term, Trait
+from eqsat.rules.channels import layer_of
 from eqsat.search.pipeline import Outcome
 
 LEADING = 4  # rules that a summary names
@@ -83,7 +89,41 @@ def opaque_shares(shares: Mapping[str, float]) -> str:
 def hindrances(before: Graph, outcome: Outcome) -> list[str]:
     """Remarks on what was left as it is, and on what the result means for the next tool."""
     graph = outcome.graph
-    return [*_lost_types(outcome), *_constant_nodes(graph), *graph.format.target.warnings(graph, before)]
+    return [
+        *_zeros(outcome),
+        *_lost_types(outcome),
+        *_constant_nodes(graph),
+        *graph.format.target.warnings(graph, before),
+    ]
+
+
+def _zeros(outcome: Outcome) -> Iterator[str]:
+    """What pruning has left in the input's weights."""
+    terms = (part for meaning in outcome.lowered.analysis.meanings.values() for part in _products_in(meaning))
+    layers = [layer for layer in map(layer_of, terms) if layer and layer.w.value.is_weight]
+    for side, which in (("outputs", "filters"), ("inputs", "input channels")):
+        if found := [dead for layer in layers if (dead := layer.zeros(getattr(layer, side))).any()]:
+            share = sum(map(sum, found)) / sum(map(len, found))
+            yield f"{share:.0%} of the {which} in {_layers(len(found))} have only zeros for weights"
+    weights = (layer.w.value for layer in layers if not layer.w.value.zeros)
+    if count := sum(map(_has_scattered_zeros, weights)):
+        yield f"the weights of {_layers(count)} have many zeros, but in no whole row, so they save no time"
+
+
+def _products_in(meaning: Term) -> Iterator[Term]:
+    for part in operators_in(meaning):
+        is_composite = part.op.expansion and part.op in PRODUCTS
+        yield from operators_in(part.op.expanded(part.args, part.attrs)) if is_composite else [part]
+
+
+def _has_scattered_zeros(value: Constant) -> bool:
+    if isinstance(value, Derived):
+        return any(map(_has_scattered_zeros, value.operands))
+    return value.is_weight and bool((np.frombuffer(value.head(1024), value.dtype) == 0).mean() > 0.3)
+
+
+def _layers(count: int) -> str:
+    return "1 layer" if count == 1 else f"{count} layers"
 
 
 def _is_untyped(facts: Facts) -> bool:

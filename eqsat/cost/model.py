@@ -61,7 +61,7 @@ class Sizes:
         self.told = {name: ends_of(size) for name, size in told.items()}
         self.named.update((name, math.isqrt(max(low, 1) * high)) for name, (low, high) in self.told.items())
         self._shapes: dict[Shape | None, tuple[int, ...]] = {None: (LENGTH,)}
-        self.typical = self  # also of the copies that `at` makes
+        self.typical: Sizes = self  # also of the copies that `at` makes
 
     def at(self, named: Mapping[str, int]) -> Sizes:
         """With other sizes for some dimensions."""
@@ -90,7 +90,8 @@ class Sizes:
     def of(self, shape: Shape | None) -> tuple[int, ...]:
         if shape not in self._shapes:
             named = self._with_namesakes()
-            sizes = (max(dims.evaluate(dim, named, LENGTH), isinstance(dim, Sym)) for dim in shape or ())
+            least = (isinstance(dim, Sym) and not dims.is_expected(dim) for dim in shape or ())
+            sizes = map(max, (dims.evaluate(dim, named, LENGTH) for dim in shape or ()), least)
             self._shapes[shape] = tuple(map(int, sizes))
         return self._shapes[shape]
 

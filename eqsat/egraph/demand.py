@@ -8,13 +8,18 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from eqsat.egraph.state import EGraphState
 from eqsat.graph import Mismatch, Shape
 from eqsat.ops import BiasedConv, Conv, Expand, Gather, MatMul, Pick, Reshape, Slice, Split, Term, Trait
+from eqsat.ops.folding import Unfaithful
 from eqsat.ops.op import Ref
 from eqsat.ops.products import subsampling
 from eqsat.rules import Head
+from eqsat.rules.channels import dead_inputs, layer_of
 from eqsat.rules.moves import labels_of, sliced
+from eqsat.rules.structures import Definition
 
 Measure = Callable[[Shape | None], tuple[int, ...]]  # gives a shape at typical sizes
 
@@ -39,7 +44,7 @@ def partly_used(egraph: EGraphState, nodes: Sequence[int], roots: Sequence[int],
     for node in reversed(nodes):
         leader = egraph.find(node)
         if leader in demands and leader not in egraph.known_leaf:  # a shape needs no element of its value
-            for operand, demand in _leaves(egraph.term(node), demands[leader], measure):
+            for operand, demand in _leaves(egraph.term(node), demands[leader], measure, egraph.definition):
                 key = egraph.find(operand)
                 demands[key] = _joined(demands.get(key, frozenset()), demand)
     return {leader for leader, demand in demands.items() if demand is not None and not egraph.facts(leader).value}
@@ -49,24 +54,35 @@ def _joined(a: Demand, b: Demand) -> Demand:
     return None if a is None or b is None or sum(part.share for part in a | b) >= 1 else a | b
 
 
-def _leaves(term: Term, demand: Demand, measure: Measure) -> Iterator[tuple[int, Demand]]:
+def _leaves(term: Term, demand: Demand, measure: Measure, definition: Definition) -> Iterator[tuple[int, Demand]]:
     """What a term demands of each of its Refs."""
     if term.op is Ref:
         yield term.attrs[0], demand
         return
     try:
-        is_opened = (
-            term.op.axes is None and term.op.expansion and (demand or term.op is BiasedConv or term.op.arity == 2)
-        )
+        is_product = term.op is BiasedConv or term.op.arity in (2, None)
+        is_opened = term.op.axes is None and term.op.expansion and (demand or is_product)
         parts = (
             [(term.op.expanded(term.args, term.attrs), demand)]
             if is_opened
             else [*zip(term.args, _operands(term, demand, measure))]
         )
-    except Mismatch:
+        if live := _live_channels(term, measure, definition):
+            parts[0] = (term.args[0], frozenset([live]))
+    except (Mismatch, Unfaithful):
         parts = [(arg, None) for arg in term.args]
     for part, its in parts:
-        yield from _leaves(part, its, measure)
+        yield from _leaves(part, its, measure, definition)
+
+
+def _live_channels(term: Term, measure: Measure, definition: Definition) -> Part | None:
+    """Of a pruned layer's operand. They come in blocks where whole heads are dead."""
+    if not (layer := layer_of(term)) or (levels := dead_inputs(layer, definition)) is None:
+        return None
+    live = np.isnan(levels)
+    block = math.gcd(len(live), *np.flatnonzero(np.diff(live)) + 1)
+    stride = math.prod(measure(layer.x.shape)[layer.axis + 1 :])
+    return Part(live.tobytes(), stride * block, len(live) // block, live.mean())
 
 
 def _operands(term: Term, demand: Demand, measure: Measure) -> list[Demand]:

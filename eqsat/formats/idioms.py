@@ -14,8 +14,8 @@ from eqsat.graph.types import FLOATS, INT64, INTEGERS, aligned, replaced
 from eqsat.ops import Op, Sliding, Term, const
 from eqsat.ops.facts import concrete
 from eqsat.ops.format import Spelling
-from eqsat.ops.layout import END, WHOLE, window
 from eqsat.ops.reductions import spatial_axes
+from eqsat.ops.windows import END, WHOLE, window
 from eqsat.rules import filled
 
 MAX_STEP = 2**20  # of a kernel's size, stride, dilation or padding

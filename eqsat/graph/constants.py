@@ -95,6 +95,25 @@ class Constant:
             return None
         return literal(first[0])
 
+    @cached_property
+    def zeros(self) -> tuple[Array, ...] | None:
+        """For each axis, which of its slices hold only zeros. None if no slice does."""
+        if not self.size or not self.shape or self.dtype not in NUMBERS or not self._may_have_zeros():
+            return None
+        used, axes = self.array() != 0, range(len(self.shape))
+        found = tuple(~used.any(tuple(other for other in axes if other != axis)) for axis in axes)
+        return found if any(each.any() for each in found) else None
+
+    def _may_have_zeros(self) -> bool:
+        """Such a slice crosses the first row or the first column."""
+        row, start = self.size // self.shape[0], 0
+        for chunk in self.chunks():
+            part = np.frombuffer(chunk, self.dtype)
+            if (part[-start % row :: row] == 0).any() or (part[: max(row - start, 0)] == 0).any():
+                return True
+            start += part.size
+        return False
+
     def has_bytes_of(self, other: Constant) -> bool:
         alike = (self.dtype, self.shape, self.nbytes) == (other.dtype, other.shape, other.nbytes)
         return alike and all(bytes(a) == bytes(b) for a, b in zip(self.chunks(), other.chunks()))
@@ -237,6 +256,9 @@ class Derived(Constant):
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         return self._settled.chunks() if self._settled else super().chunks()
+
+    def _may_have_zeros(self) -> bool:
+        return any(operand.zeros for operand in self.operands)  # not worth computing a weight to find others
 
     def settle(self, scratch: Blob) -> None:
         """Computes the elements now, and keeps them out of memory."""

@@ -245,12 +245,22 @@ def broadcast(a: Dim, b: Dim) -> Dim | None:
     return _function("broadcast", _ordered(parts), (0, math.inf))
 
 
+def expecting(name: str, expected: Dim) -> Dim:
+    """A size that the data decide. With a default for unknown sizes, as in pricing, it evaluates to `expected`."""
+    return _function("expected", (size(f"?{name}"), expected), (0, math.inf))
+
+
+def is_expected(dim: Dim) -> bool:
+    return bool(_arguments(dim, "expected"))
+
+
 def broadcast_parts(dim: Dim) -> Shape:
     return _arguments(dim, "broadcast") or (dim,)
 
 
 _FUNCTIONS: dict[str, Callable[..., int]] = {
     "floordiv": lambda a, b: a // b if b else 0,
+    "expected": lambda unknown, expected: expected,
     "min": min,
     "max": max,
     "position": lambda index, length: min(index, length) if index >= 0 else max(index + length, 0),

@@ -14,9 +14,9 @@ from eqsat.graph.types import FLOATS
 from eqsat.listing.lookup import Index
 from eqsat.listing.survey import parts
 from eqsat.ops import Facts, Sliding, Term, Trait
-from eqsat.ops.layout import END
 from eqsat.ops.notation import TIGHTEST, written
 from eqsat.ops.op import Ref
+from eqsat.ops.windows import END
 from eqsat.support.errors import printable
 
 SHORT = 8  # elements that are written out

@@ -10,8 +10,9 @@ from eqsat.graph.types import same_size
 from eqsat.ops.axes import Axes
 from eqsat.ops.draws import SIZES, Place
 from eqsat.ops.facts import Facts, Trait, concrete
-from eqsat.ops.layout import END, WHOLE, Reshape, Transpose, Window, window
+from eqsat.ops.layout import Reshape, Transpose
 from eqsat.ops.op import Op, Term
+from eqsat.ops.windows import END, WHOLE, Window, window
 
 # The shape into which the operand is split, the new order of those axes, and the shape of the result.
 Shuffle = tuple[Shape, tuple[int, ...], Shape]

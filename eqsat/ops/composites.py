@@ -20,10 +20,11 @@ from eqsat.ops.draws import EPSILONS, Place
 from eqsat.ops.elementwise import TRANSCENDENTAL, Erf, HardSigmoid, Sigmoid, Sqrt, Tanh
 from eqsat.ops.facts import Facts, Trait, concrete, of_type
 from eqsat.ops.interpreter import evaluate
-from eqsat.ops.layout import END, WHOLE, Concat, Gather, Reshape, Slice, Transpose
+from eqsat.ops.layout import Concat, Gather, Reshape, Slice, Transpose
 from eqsat.ops.op import Op, Term, const, ref
 from eqsat.ops.products import DENSE, Gemm, draw_gemm, per_channel
 from eqsat.ops.reductions import ReduceMean, Softmax
+from eqsat.ops.windows import END, WHOLE
 
 GELU_CUBE, GELU_SLOPE = 0.044715, math.sqrt(2 / math.pi)
 SIXTH = float(np.float32(1 / 6))  # as an attribute holds it

@@ -12,8 +12,8 @@ from eqsat import ops
 from eqsat.graph import Array, Dim, Mismatch, Shape, dims
 from eqsat.graph.types import INT64, INTEGERS, aligned, replaced
 from eqsat.ops import Term
-from eqsat.ops.layout import END, WHOLE, window
 from eqsat.ops.op import Ref
+from eqsat.ops.windows import END, WHOLE, window
 
 MAX_INDICES = 1 << 22  # elements of a constant that is worth reading
 MAX_STEPS = 200  # of following definitions, for one index tensor

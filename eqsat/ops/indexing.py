@@ -10,9 +10,10 @@ from eqsat.graph import Sym, dims
 from eqsat.graph.types import INT64, Mismatch
 from eqsat.ops.attributes import sliced
 from eqsat.ops.elementwise import Mod
-from eqsat.ops.layout import WHOLE, Gather, Reshape, Slice
+from eqsat.ops.layout import Gather, Reshape, Slice
 from eqsat.ops.leaves import Dims
 from eqsat.ops.op import Term, const, is_pattern
+from eqsat.ops.windows import WHOLE
 
 ALL = slice(None)
 

@@ -18,12 +18,7 @@ from eqsat.ops.facts import Facts, Trait, of_constant
 from eqsat.ops.folding import recipe_of
 from eqsat.ops.formulas import mapped, objects, select
 from eqsat.ops.op import Const, Op, infer
-from eqsat.ops.windows import END as END
-from eqsat.ops.windows import WHOLE as WHOLE
-from eqsat.ops.windows import Window as Window
-from eqsat.ops.windows import as_slice
-from eqsat.ops.windows import window as window
-from eqsat.ops.windows import window_length as window_length
+from eqsat.ops.windows import END, WHOLE, Window, as_slice, window, window_length
 
 
 def _reshape_type(x: Facts, shape: Shape) -> Facts:

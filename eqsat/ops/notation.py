@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from eqsat.ops.layout import END, Slice, Window
+from eqsat.ops.layout import Slice
 from eqsat.ops.leaves import Input, Opaque, Pick
 from eqsat.ops.op import Const, Number, Ref, Term, Variable
+from eqsat.ops.windows import END, Window
 from eqsat.support.errors import printable
 
 # Each operator's sign, and how tightly it binds.

@@ -13,10 +13,11 @@ from eqsat.ops.broadcasting import common_dtype
 from eqsat.ops.draws import Place, image_shape
 from eqsat.ops.facts import Facts, Trait, concrete
 from eqsat.ops.formulas import cast, mapped, reduce_to
-from eqsat.ops.layout import END, WHOLE, Reshape, Transpose, Window, window
+from eqsat.ops.layout import Reshape, Transpose
 from eqsat.ops.op import Op, Term
 from eqsat.ops.reductions import pooling, pools_agree
 from eqsat.ops.sliding import Ints, Sliding, draw_sliding, trailing
+from eqsat.ops.windows import END, WHOLE, Window, window
 
 # A product does this many multiply-adds in the time of one elementwise operation.
 DENSE = 6
@@ -88,6 +89,8 @@ def _conv_axes(x: Shape, w: Shape, sliding: Sliding, groups: int) -> str:
         name.lower() if (size, stride, pads) == (1, 1, (0, 0)) else name for name, size, stride, pads in moves
     )
     kernel = capitals(len(x) - 2, "E")
+    if 1 < groups == w[0] == x[1]:
+        return f"bc{space},cB{kernel}->bc{space}"
     return f"bC{space},aC{kernel}->ba{space}" if groups == 1 else f"bC{space},AB{kernel}->bC{space}"
 
 

@@ -38,7 +38,7 @@ SECTIONS = {
         "Sqrt Exp Log Sin Cos Tan Atan Tanh Erf Relu LeakyRelu PRelu Elu Selu Sigmoid HardSigmoid Softplus "
         "Softsign Mish Swish HardSwish Gelu TanhGelu"
     ),
-    "Layout": "Reshape Transpose Expand Tile Slice Concat Split Pick Gather GatherElements Pad Shape",
+    "Layout": "Reshape Transpose Expand Tile Slice Concat Split Pick Gather GatherElements Scatter Compress Pad Shape",
     "Reductions": "ReduceSum ReduceProd ReduceMean ReduceMax ReduceMin Softmax LogSoftmax",
     "Products, convolutions and pools": (
         "MatMul TransposedMatMul Gemm ScaledGemm MatMulInteger Conv BiasedConv ConvTranspose BiasedConvTranspose "

@@ -5,19 +5,22 @@ Each function builds the moved term, or raises Mismatch where the operator's axe
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 
 import numpy as np
 
 from eqsat.graph import Array, DType, dims
+from eqsat.graph.constants import SMALL
 from eqsat.graph.dims import Dim, Shape
 from eqsat.graph.layouts import Perm, blocks, inverse, moves_only_ones, permuted, same_axis
-from eqsat.graph.types import Mismatch, aligned, replaced
-from eqsat.ops import Add, Concat, Expand, Gather, Op, Reshape, Slice, Term, Transpose, const
+from eqsat.graph.types import INT64, Mismatch, aligned, replaced
+from eqsat.ops import Add, Concat, Conv, Expand, Gather, Op, Reshape, Slice, Term, Transpose, const
 from eqsat.ops.axes import Axes, Label, Labels, is_broadcast, parsed
-from eqsat.ops.layout import WHOLE, Window, window, window_length
+from eqsat.ops.facts import concrete
 from eqsat.ops.scope import factors
+from eqsat.ops.windows import WHOLE, Window, window, window_length
 from eqsat.rules.patterns import Head
 
 Operands = Sequence[Term]
@@ -333,7 +336,7 @@ def selected_first(head: Head, operands: Operands, cuts: Mapping[int, Cut]) -> T
     """A selection from `head(*operands)`, taken from the operands instead as far as its axes are carried."""
     old = head(*operands)
     if head.op is Reshape:
-        moved = {same_axis(old.shape, operands[0].shape, axis): cut for axis, cut in cuts.items()}
+        moved = dict(_before_reshape(old.shape, operands[0].shape, *item) for item in cuts.items())
         return Reshape(select(operands[0], moved), select(old, cuts).shape)
     if head.op is Expand:  # to a selection, it is a sum with a tensor of that shape
         total = selected_first(Head(Add, ()), [*operands, old], cuts)
@@ -356,8 +359,30 @@ def selected_first(head: Head, operands: Operands, cuts: Mapping[int, Cut]) -> T
         selected.append(
             select(operand, {axis: cut for axis, (cut, size) in found.items() if operand.shape[axis] == size})
         )
+    if head.op is Conv and head.attrs[1] > 1 and labels.carries(labels.result[1]):  # each channel is a group
+        head = Head(Conv, (head.attrs[0], *concrete(selected[1].shape[:1])))
     new = _steady(old, head(*selected))
     return select(new, {axis: cut for axis, cut in cuts.items() if labels.result[axis] not in inner})
+
+
+def _before_reshape(new: Shape, old: Shape, axis: int, cut: Cut) -> tuple[int, Cut]:
+    """The same selection in the old shape. Stored indices pass a regrouping if they take whole blocks."""
+    after, before = next((block for block in blocks(new, old) if axis in block[0]), ((), ()))
+    if len(after) == len(before) == 1 or not (after and isinstance(cut, Term) and cut.facts.value):
+        return same_axis(new, old, axis), cut
+    sizes = concrete(permuted(old, before))
+    _need(math.prod(sizes) <= 16 * SMALL and _are_valid(cut.array, new[axis]), "no short, valid indices")
+    places = np.arange(math.prod(sizes))
+    taken = places.reshape(concrete(permuted(new, after))).take(cut.array, after.index(axis)).ravel()
+    for i, coordinates in enumerate(np.unravel_index(taken, sizes)):
+        indices = np.array([*dict.fromkeys(coordinates.tolist())], INT64)
+        if np.array_equal(places.reshape(sizes).take(indices, i).ravel(), taken):
+            return before[i], const(indices)
+    raise Mismatch("the indices cut across the blocks")
+
+
+def _are_valid(indices: Array, length: Dim) -> bool:
+    return isinstance(length, int) and bool(((-length <= indices) & (indices < length)).all())
 
 
 def _leaves_some(cut: Cut, size: Dim) -> bool:

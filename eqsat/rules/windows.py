@@ -7,7 +7,7 @@ from eqsat.graph import Mismatch, Shape, dims
 from eqsat.graph.constants import Literal
 from eqsat.ops import Sliding, Term
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END, Window, window
+from eqsat.ops.windows import END, Window, window
 
 
 def unit_steps(count: int) -> Sliding:

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from eqsat.graph import dims
-from eqsat.ops.layout import END, window, window_length
+from eqsat.ops.windows import END, window, window_length
 
 M, N = dims.size("m"), dims.size("n")
 POINTS = [{"m": m, "n": n} for m, n in itertools.product((0, 1, 2, 7), (0, 1, 3, 12))]

@@ -11,7 +11,7 @@ from eqsat.graph.constants import literal
 from eqsat.graph.types import BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT64
 from eqsat.ops.draws import SIZES
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END
+from eqsat.ops.windows import END
 
 from . import steps
 

@@ -6,7 +6,7 @@ from eqsat.graph import Mismatch
 from eqsat.graph.types import FLOAT16, FLOAT32, FLOAT64, INT64, replaced
 from eqsat.ops.bounds import Bounds
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END
+from eqsat.ops.windows import END
 
 from . import steps
 from .blocks import M, N, activated, activations, apply, linear, masked, normalized

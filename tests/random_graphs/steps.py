@@ -9,7 +9,7 @@ from eqsat.graph.types import BOOL, FLOAT32, INT32, INT64, replaced
 from eqsat.ops.bounds import Bounds
 from eqsat.ops.draws import DTYPES
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END
+from eqsat.ops.windows import END
 
 STEPS = []
 FUNCTIONS = """Neg Neg Relu Relu Abs Identity Sigmoid Tanh Erf Exp Log Sqrt Reciprocal Floor Ceil Round Sign Sin Cos

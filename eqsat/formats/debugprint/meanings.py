@@ -20,7 +20,7 @@ from eqsat.graph.types import BOOL, FLOAT64, FLOATS, INT64, INTEGERS, NUMBERS, b
 from eqsat.ops import Op, Term, const
 from eqsat.ops.einsum import einsum, kronecker
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END, WHOLE, Window, window
+from eqsat.ops.windows import END, WHOLE, Window, window
 from eqsat.rules import widened
 
 

@@ -11,7 +11,7 @@ from eqsat.graph.constants import Literal
 from eqsat.graph.types import BOOL, FLOATS, INT64
 from eqsat.ops import Term, const
 from eqsat.ops.format import Spelling
-from eqsat.ops.layout import END, Window
+from eqsat.ops.windows import END, Window
 
 VOCABULARY = Vocabulary()
 spells = VOCABULARY.spells

@@ -16,7 +16,7 @@ from eqsat.graph.types import FLOATS
 from eqsat.ops import Sliding, Term
 from eqsat.ops.facts import concrete
 from eqsat.ops.format import Spelling
-from eqsat.ops.layout import END
+from eqsat.ops.windows import END
 from eqsat.rules import filled
 
 MXNET = Vocabulary()

@@ -23,8 +23,9 @@ from eqsat.ops.facts import concrete
 from eqsat.ops.format import Scope
 from eqsat.ops.grids import Grids, Run, assigned, selected
 from eqsat.ops.indexing import rows_at
-from eqsat.ops.layout import WHOLE, window
 from eqsat.ops.reductions import spatial_axes
+from eqsat.ops.selecting import Scatter
+from eqsat.ops.windows import WHOLE, window
 from eqsat.targets.onnx_runtime.kernels import COMPUTED
 
 OLDEST_OPSET = 7
@@ -371,6 +372,8 @@ def _triangle(n: Read) -> Term | None:
 
 @means("ScatterElements", "axis reduction")
 def _scatter_elements(n: Read) -> Term | None:
+    if n.attr("reduction", "none") == "none":
+        return Scatter(n[0], n[1], n[2], n.axis(0))
     is_sum = (
         n.attr("reduction", "none") == "add"
         and n[0].dtype in FLOATS

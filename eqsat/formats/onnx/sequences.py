@@ -18,7 +18,7 @@ from eqsat.ops.analysis import NOTHING, either, partly_known
 from eqsat.ops.bounds import INF, Bounds
 from eqsat.ops.facts import concrete
 from eqsat.ops.format import Scope
-from eqsat.ops.layout import WHOLE, window
+from eqsat.ops.windows import WHOLE, window
 
 MAX_ITEMS = 256
 NO_VALUE = Bounds(INF, -INF)  # of the elements of a sequence that has none

@@ -17,7 +17,8 @@ from eqsat.graph.types import FLOAT32, FLOAT64, INT64, NUMBERS, aligned
 from eqsat.ops import Op, Sliding, Term, const, statistics
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth
 from eqsat.ops.format import Scope, Spelling
-from eqsat.ops.layout import WHOLE
+from eqsat.ops.selecting import Compress, Scatter
+from eqsat.ops.windows import WHOLE
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,10 @@ spells(ops.BatchNorm)(lambda context, term, *args: Spelling("BatchNormalization"
 def _scatter_add(context: Context, term: Term, x: Term, indices: Term, updates: Term, axis: int) -> Spelling | None:
     is_possible = context.opset >= 16 and indices.rank == x.rank
     return Spelling("ScatterElements", term.args, {"axis": axis, "reduction": "add"}) if is_possible else None
+
+
+spells(Scatter)(lambda context, term, *args: Spelling("ScatterElements", term.args, {"axis": args[-1]}))
+spells(Compress)(lambda context, term, x, mask, length: Spelling("Compress", [x, mask], {"axis": 0}))
 
 
 @spells(ops.Triangle)

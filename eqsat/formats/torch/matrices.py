@@ -17,6 +17,7 @@ from eqsat.graph.types import BOOL, FLOAT16, FLOATS, HALVES, INT64, aligned, bro
 from eqsat.ops import Op, Term
 from eqsat.ops.einsum import einsum, kronecker
 from eqsat.ops.format import Spelling
+from eqsat.ops.selecting import Compress, Scatter
 from eqsat.ops.statistics import ReduceL1, ReduceL2
 from eqsat.rules.moves import between, transposed
 
@@ -128,6 +129,12 @@ def _scatter_add(n: Call, x: Term, axis: int, indices: Term, updates: Term) -> T
     return None if n.dtype == BOOL or not x.rank else ops.ScatterAdd(x, indices, updates, axis_of(axis, x.rank))
 
 
+@means("scatter.src")
+def _scatter_items(n: Call, x: Term, axis: int, indices: Term, updates: Term) -> Term | None:
+    return Scatter(x, indices, updates, axis_of(axis, x.rank)) if x.rank else None
+
+
+spells(Compress)(lambda term, x, mask, length: aten("masked_select", x, mask))
 spells(ops.Diagonal)(lambda term, x: aten("diagonal", x, dim1=x.rank - 2, dim2=x.rank - 1))
 spells(ops.DiagonalMatrix)(lambda term, x: aten("diag_embed", x))
 spells(ops.Triangle)(lambda term, x, upper, offset: aten("triu" if upper else "tril", x, diagonal=offset))

@@ -35,7 +35,7 @@ from eqsat.ops.bounds import widest
 from eqsat.ops.composites import SIXTH
 from eqsat.ops.facts import concrete
 from eqsat.ops.indexing import rows_at
-from eqsat.ops.layout import END, WHOLE, window
+from eqsat.ops.windows import END, WHOLE, window
 
 
 class Call(NamedTuple):

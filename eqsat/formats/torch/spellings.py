@@ -21,7 +21,7 @@ from eqsat.graph.types import BOOL, FLOATS, INT32, INT64, NUMBERS
 from eqsat.ops import Interpolation, Op, Sliding, Term, statistics
 from eqsat.ops.composites import SIXTH
 from eqsat.ops.format import Spelling
-from eqsat.ops.layout import END, WHOLE, window
+from eqsat.ops.windows import END, WHOLE, window
 from eqsat.targets.pytorch.rules import Linear
 
 Speller = Callable[..., Spelling | None]  # of the term, its operands and its attributes

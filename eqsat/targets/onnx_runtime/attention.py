@@ -8,7 +8,7 @@ from eqsat.graph.layouts import last_two_swapped
 from eqsat.graph.types import FLOAT16, FLOAT32, aligned
 from eqsat.ops import Attention, Concat, Gather, Max, Reshape, Rotary, Slice, Softmax, Term, Transpose
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END, WHOLE, Window
+from eqsat.ops.windows import END, WHOLE, Window
 from eqsat.rules import CONSTANT, ROUNDING, SCALAR, each, same_type, variable, variables, widened
 from eqsat.rules.family import Family
 from eqsat.rules.moves import reshaped, transposed

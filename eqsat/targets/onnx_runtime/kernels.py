@@ -12,7 +12,7 @@ _KERNELS = {
     name: dtypes
     for names, dtypes in {
         "Identity Reshape Squeeze Unsqueeze Flatten Transpose Concat Split Slice Gather Shape Cast": None,
-        "Expand ConstantOfShape GatherElements": COMPUTED,
+        "Expand ConstantOfShape GatherElements Compress": COMPUTED,
         "Add Sub Mul Div Neg Abs Less LessOrEqual Where Min Max Tile Pad Range MatMul": {
             *_USUAL,
             FLOAT64,
@@ -20,7 +20,7 @@ _KERNELS = {
             INT64,
         },
         "Equal": {*_USUAL, FLOAT64, INT32, INT64, BOOL},
-        "ReduceSum ReduceMax ReduceMin Mod": {*_USUAL, FLOAT64, INT32, INT64},
+        "ReduceSum ReduceMax ReduceMin Mod CumSum": {*_USUAL, FLOAT64, INT32, INT64},
         "Gemm Relu Clip Sqrt Reciprocal Exp Log Tanh Sigmoid Softmax ReduceMean": {*_USUAL, FLOAT64},
         "And Or Xor Not": {BOOL},
         "Gelu": {FLOAT32},

@@ -12,8 +12,8 @@ from eqsat.graph.types import aligned
 from eqsat.ops import BiasedConv, BiasedConvTranspose, Conv, ConvTranspose, MatMul, Op, Term, Trait, TransposedMatMul
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import WHOLE, Window, window_length
 from eqsat.ops.quantization import Dequantize, Quantize
+from eqsat.ops.windows import WHOLE, Window, window_length
 
 PER_NODE = 3.0  # for dispatch and allocation, and for the user who has to read the graph
 PER_OPERATION = 1 / 8_000
@@ -22,6 +22,7 @@ PER_BYTE_LOADED = 1 / 12_000  # weights, which are not
 PER_BYTE_STORED = 1 / 20_000
 PER_RUN = 1 / 100  # of the neighbouring elements that an operator which broadcasts takes at once
 UNBLOCKED = 1.8  # the time of a multiply-add in a transposed convolution, which has no kernel for blocks of channels
+UNALIGNED = 1.4  # the same in a convolution whose channels fit no blocks
 LANES = 16  # floats in a vector register
 FREE_BYTES = 256  # a constant this small is an attribute in all but name
 PER_ROW, PER_ELEMENT = 32, 24  # operations for a transpose to find its next row, or its next element
@@ -52,6 +53,13 @@ def _idle(columns: int) -> float:
     return LANES / columns if 1 < columns < LANES else 1
 
 
+def _in_blocks(x: tuple[int, ...], w: tuple[int, ...], groups: int) -> float:
+    """An image's channels are padded to whole blocks. One with an odd number of them leaves that layout."""
+    if len(x) != 4 or groups > 1 or min(w[:2]) < LANES:
+        return 1
+    return UNALIGNED if w[1] % 4 else math.prod((n + -n % LANES) / n for n in w[:2])
+
+
 def _is_strided(x: tuple[int, ...], axes: tuple[int, ...], keep: bool) -> bool:
     return bool(axes) and math.prod(x[axes[-1] + 1 :]) > 1
 
@@ -75,6 +83,7 @@ SLOWDOWN: dict[Op, Callable[..., float]] = {
     TransposedMatMul: lambda a, b: _idle(b[-2]),
     ops.Gemm: lambda shapes, flip_a, flip_b: _idle(shapes[1][not flip_b]) * (1.05 if flip_a or flip_b else 1),
     ops.ScaledGemm: lambda shapes, flip_a, flip_b, alpha: _idle(shapes[1][not flip_b]) * 1.05,
+    **dict.fromkeys((Conv, BiasedConv), lambda x, w, *rest: _in_blocks(x, w, rest[-1])),
     ops.Resize: lambda x, lengths, method: 1 if not lengths or lengths[-1] is not None else 4,
     **dict.fromkeys(ops.REDUCTIONS, lambda *given: 2 if _is_strided(*given) else 1),
 }
@@ -125,7 +134,8 @@ def run_time(term: Term, sizes: Sizes) -> float:
     """Of a term's outermost operator."""
     if Trait.VIEW in term.op.traits:
         return 0
-    count = elements(term.facts, sizes)
+    if not (count := elements(term.facts, sizes)):
+        return 0
     time = _work(term, sizes) * PER_OPERATION + count * term.dtype.itemsize * PER_BYTE_MOVED
     for index, arg in enumerate(term.args):
         read = count if index == 0 and Trait.PARTIAL in term.op.traits else elements(arg.facts, sizes)

@@ -9,7 +9,8 @@ from eqsat.graph.types import FLOAT32, INT64
 from eqsat.ops import AveragePool, Conv, ConvTranspose, Sliding, Term, TransposedMatMul, const
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth, depth_to_space, phases_of, space_to_depth
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import Concat, Gather, Reshape, Slice, Transpose, Window
+from eqsat.ops.layout import Concat, Gather, Reshape, Slice, Transpose
+from eqsat.ops.windows import Window
 from eqsat.rules import CONSTANT, ROUNDING, Head, any_of, each, variable, variables
 from eqsat.rules.family import Family
 from eqsat.rules.windows import never_empty, one_row, steps_of, unit_steps

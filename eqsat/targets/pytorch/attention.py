@@ -12,8 +12,9 @@ from eqsat.graph.types import BOOL, FLOATS, HALVES, aligned, broadcast_shapes, f
 from eqsat.ops import Causal, FusedAttention, Gather, IsNaN, MaskedSoftmax, Slice, Softmax, Term, Where
 from eqsat.ops.attention import positions, sees_a_key, up_to
 from eqsat.ops.facts import concrete
-from eqsat.ops.layout import END, Window
+from eqsat.ops.windows import END, Window
 from eqsat.rules import CONSTANT, ROUNDING, SCALAR, filled, ones, same_type, variable, variables, widened
+from eqsat.rules.bands import FAR
 from eqsat.rules.family import Family
 from eqsat.rules.moves import reshaped, sliced, transposed
 from eqsat.rules.ranges import MODERATE
@@ -23,7 +24,6 @@ query, key, value, mask, scale, causal, rows, columns = variables("query key val
 x, y, a, b, axis, windows = variables("x y a b axis windows")
 (k, fill), c = variables("k fill", SCALAR), variable("c", CONSTANT)
 ATTENTION = Family("attention")
-FAR = -1e8  # a key with such a score gets no weight beside one that is not masked
 
 
 def as_heads(x: Term, rank: int) -> Term:

@@ -141,6 +141,7 @@ def _conversion(work: Work) -> float:
 
 
 def _dense(multiply_adds: float, loaded: float, result: Tensor) -> float:
+    loaded = loaded if result.size else 0
     return PER_KERNEL + multiply_adds * PER_MULTIPLY_ADD + loaded * PER_BYTE_LOADED + result.nbytes * PER_BYTE_MOVED
 
 
