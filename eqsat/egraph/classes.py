@@ -64,8 +64,13 @@ class Classes:
         return Term(op, attrs, tuple(map(self.ref, operands)), self.facts(node))
 
     def definition(self, value: Term) -> Term:
-        """The term of the very node that a Ref names. What a rule concludes from it rests on no union."""
-        return self.term(value.attrs[0]) if value.op is Ref else value
+        """The term of the very node that a Ref names. What a rule concludes from it rests on no union.
+
+        Its constants are given as such, since an earlier stage may have set their nodes aside.
+        """
+        term = self.term(value.attrs[0]) if value.op is Ref else value
+        args = (Term(Const, (x.facts.value,), (), x.facts) if x.facts.value else x for x in term.args)
+        return Term(term.op, term.attrs, tuple(args), term.facts) if term.args else term
 
     def original(self, node: int) -> int:
         """The node of which this one is a copy, or itself."""

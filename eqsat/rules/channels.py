@@ -67,6 +67,8 @@ def _sources(term: Term, axis: int) -> list[tuple[Term, int]]:
     if term.op is ops.Reshape:
         found = blocks(term.shape, term.args[0].shape)
         return [(term.args[0], source) for after, before in found if axis in after for source in before]
+    if term.op is ops.Gather and term.attrs[0] == axis and term.args[1].rank == 1:
+        return [(term.args[0], axis)]
     labels = labels_of(Head(term.op, term.attrs), term.args)
     if not labels.carries(label := labels.result[axis]):
         raise Mismatch("the operator mixes the channels")
@@ -117,20 +119,20 @@ def _of_operator(term: Term, axis: int, definition: Definition, steps: list[int]
         return np.where(scale == 0, known(args[2]) if args[2:] else 0, np.nan) if (scale == 0).any() else None
     if op is ops.Concat and term.attrs[0] == axis:
         return np.concatenate([np.broadcast_to(known(x), concrete(x.shape[axis : axis + 1])) for x in args])
-    if op is ops.Gather and term.attrs[0] == axis and args[1].rank == 1 and (found := of(args[0])) is not None:
-        return found.take(args[1].array, mode="wrap") if found.ndim else found
     sources = _sources(term, axis)
-    if not sources or (found := of(*sources[0])) is None:
+    if not sources or sources[0][0] is not args[0] or (found := of(*sources[0])) is None:
         return None
+    if op is ops.Gather and term.attrs[0] == axis and args[1].rank == 1:
+        return found.take(args[1].array, mode="wrap") if found.ndim else found
     if op is ops.Reshape:  # a flattened image has a run of items for each channel
         count, rest = divmod(*concrete((term.shape[axis], sources[0][0].shape[sources[0][1]])))
         is_merged = not rest and dims.product(x.shape[place] for x, place in sources) == term.shape[axis]
         return (found.repeat(count) if found.ndim else found) if is_merged else None
     axes, is_filled = axes_of(op), dims.all_positive(args[0].shape[1:])
-    copies = Trait.MOVES in op.traits and op not in (ops.Pad, ops.Concat)
+    copies = Trait.MOVES in op.traits and op not in (ops.Pad, ops.Concat, ops.Split)
     if copies or (is_filled and (op in KEEPING or (axes.averages and axes.averages(*term.attrs)))):
         return found
-    return _zero_where(found == 0) if sources[0][0] is args[0] and 0 in axes.linear else None
+    return _zero_where(found == 0) if 0 in axes.linear else None
 
 
 def _applied(term: Term, levels: list[Any]) -> Array:

@@ -1,8 +1,10 @@
 """Optimizes a random graph, compares the result with its input in ONNX Runtime, and shrinks what fails."""
 
 import functools
+import itertools
 import random
 import threading
+import time
 import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +23,8 @@ from .judge import difference, false_fact, is_about_the_input, traces
 from .models import copied, nested, with_outputs
 from .motifs import generate
 
-SECONDS = 300  # for one graph, shrinking included; beyond that it has hung
+SECONDS = 120  # for one graph, shrinking included; beyond that it has hung
+SHRINKING = 15  # seconds
 GAIN = 1e-3  # the share of the cost from which a rival counts as better
 
 
@@ -136,9 +139,10 @@ def shrunk(model, feeds, options, finding):
         return len(model.graph.node) + len(model.graph.output)
 
     kind, progress = finding.problem.partition(":")[0], True
+    end = time.monotonic() + SHRINKING
     while progress:
         progress = False
-        for candidate, given in smaller(model, feeds):
+        for candidate, given in itertools.takewhile(lambda _: time.monotonic() < end, smaller(model, feeds)):
             if size(candidate) < size(model) and (other := examined(candidate, given, options)).problem.startswith(
                 kind
             ):

@@ -61,6 +61,7 @@ def _loose(model, arrays, exact, opsets):
                     mask = mask | np.isinf(value)
                 mask = mask | (opsets[0] < 19 <= opsets[1] and _pool_overhangs(node, arrays))
                 mask = mask | (~np.isfinite(value) & _terms_overflow(node, arrays))
+                mask = mask | (~np.isfinite(value) & (not exact and _multiplies_infinities(node, arrays)))
                 mask = mask | (np.isinf(value) & _sum_of_mean_overflows(node, arrays))
                 mask = mask | _beside_nan_in_log_softmax(node, value, opsets[0])
                 if mask.any():
@@ -75,6 +76,12 @@ def _terms_overflow(node, arrays):
     a, b = (np.abs(x[np.isfinite(x)]).astype(np.float64) for x in map(arrays.get, node.input[:2]))
     with np.errstate(over="ignore"):
         return bool(a.sum() * b.max(initial=0) > np.finfo(arrays[node.output[0]].dtype).max)
+
+
+def _multiplies_infinities(node, arrays):
+    """Only masks may be infinite. In a factor, the grouping of the products decides between infinity and NaN."""
+    is_product = node.op_type in ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum")
+    return is_product and any(np.isinf(arrays[name]).any() for name in node.input[:2])
 
 
 def _sum_of_mean_overflows(node, arrays):

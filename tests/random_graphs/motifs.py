@@ -14,7 +14,7 @@ from eqsat.select.candidates import spelled
 from eqsat.workbench.rule_check.instances import Instance
 from eqsat.workbench.rule_check.matching import matches, parts_of
 
-from . import laws, steps
+from . import laws, steps, zeros
 from .blocks import BLOCKS
 from .builder import Builder
 
@@ -25,7 +25,7 @@ RULES = list(LIBRARY)
 def generate(rng):
     b = Builder(rng, rng.choice(OPSETS))
     if b.chance(0.45):
-        attempt(b, b.pick(*b.pick(BLOCKS, laws.MOTIFS)))
+        attempt(b, b.pick(*b.pick(BLOCKS, BLOCKS, laws.MOTIFS, laws.MOTIFS, zeros.MOTIFS)))
         if b.chance(0.4):
             attempt(b, laws.selection)
     for _ in range(b.pick(1, 2, 3, 4, 6) if b.nodes else b.pick(3, 5, 8, 12)):

@@ -12,6 +12,7 @@ from eqsat.ops import Causal, Concat, Conv, ConvTranspose, MaskedSoftmax, MaxPoo
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth
 from eqsat.ops.bounds import Bounds
 from eqsat.ops.interpreter import parts_of
+from eqsat.ops.selecting import Scatter
 from eqsat.ops.statistics import ReduceL2, ReduceSumSquare
 from eqsat.rules import Rule
 from eqsat.workbench.rule_check.matching import terms_of
@@ -98,10 +99,37 @@ def _attentions() -> Iterator[Term]:
             yield from (MaskedSoftmax(scores, each) @ v for each in (bias, mask, Causal(3, 4)))
 
 
+def _pruned_layers() -> Iterator[Term]:
+    first, bias = np.float32([[1, 0, 2, 0], [-2, 0, 1, 0]]), np.float32([1, 2, -1, 0.5])
+    second = np.float32([[1, 2], [3, -1], [0, 0], [2, 1]])
+    yield ops.Relu(tensor("x", ["m", 2]) @ ops.const(first) + bias) @ ops.const(second)
+    hidden = ops.Relu(Conv(tensor("image", [1, 2, 3]), first.T[..., None]) + bias[:, None])
+    taps = np.stack([second, second[:, ::-1]], -1)
+    yield from (Conv(hidden, taps.swapaxes(0, 1), pads=pads) for pads in (0, 1))
+    yield ConvTranspose(hidden, taps, strides=2)
+
+
+def _gated_branches() -> Iterator[Term]:
+    x, w = tensor("x", [2, 2]), np.float32([[1, 2], [-1, 3]])
+    chosen = ops.Input("chosen", ops.Facts(INT64, (2, 1), Bounds(0, 1)))
+    gates = Scatter(ops.Fill(0.0, (2, 2)), chosen, tensor("scores", [2, 1]), 1)
+    yield from (gates[:, :1] * (x @ ops.const(w)), gates[:, 1:] * ops.Relu(x @ ops.const(w) + w[0]))
+
+
+def _banded_attentions() -> Iterator[Term]:
+    q, k, v, seen = tensor("q", [2, 1]), tensor("k", [1, 2]), tensor("v", [2, 1]), np.tri(2, dtype=bool)
+    for low in (-np.inf, -1e9):
+        selected = Where(ops.const(seen), q @ k, low), Where(ops.const(~seen), low, q @ k)
+        yield from (Softmax(scores, -1) @ v for scores in (q @ k + np.where(seen, 0, low), *selected))
+
+
 _MASKINGS = ("", "masked-", "causal-", "biased-", "selected-", "filled-")
 # For the library's rules whose guards are too narrow to be met by chance.
 BY_RULE = {
     **{f"fuse-{scale}{masking}attention": _attentions for scale in ("", "scaled-") for masking in _MASKINGS},
+    "drop-dead-channels": _pruned_layers,
+    "skip-closed-rows": _gated_branches,
+    **dict.fromkeys(("skip-masked-keys", "skip-unselected-keys", "skip-filled-keys"), _banded_attentions),
     "rotary": _rotations,
     "conv-as-image": _sequence_convolutions,
     "fuse-blocks": _block_shuffles,
