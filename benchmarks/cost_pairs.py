@@ -8,10 +8,10 @@ from collections import Counter
 import numpy as np
 
 import eqsat
+from eqsat.api.timing import latencies
 from eqsat.ops import Concat, Erf, Gather, Gemm, Pick, ReduceSum, Relu, Reshape, Sigmoid, Split, Tanh, Transpose
 from eqsat.ops.op import const
 from eqsat.verify.feeds import generated
-from eqsat.workbench.latency import latencies
 
 SIZES = [(8, 64), (32, 384), (256, 384), (128, 768), (1024, 64)]  # rows and width
 APART = 1.1

@@ -86,15 +86,9 @@ def opaque_shares(shares: Mapping[str, float]) -> str:
     return f"{sum(shares.values()):.0%} of the cost is in operators that no rule looks into: {listed}"
 
 
-def hindrances(before: Graph, outcome: Outcome) -> list[str]:
-    """Remarks on what was left as it is, and on what the result means for the next tool."""
-    graph = outcome.graph
-    return [
-        *_zeros(outcome),
-        *_lost_types(outcome),
-        *_constant_nodes(graph),
-        *graph.format.target.warnings(graph, before),
-    ]
+def hindrances(outcome: Outcome) -> list[str]:
+    """Remarks on what was left as it is."""
+    return [*_zeros(outcome), *_lost_types(outcome), *_constant_nodes(outcome.graph)]
 
 
 def _zeros(outcome: Outcome) -> Iterator[str]:

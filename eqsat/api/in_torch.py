@@ -1,13 +1,22 @@
 """The check of a PyTorch result: against the user's own module or program, and with the gradients."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
+import torch
 from torch.utils import _pytree as pytree
 
+from eqsat.api.timing import in_turns
 from eqsat.formats.torch import guards
 from eqsat.formats.torch.format import Torch
+from eqsat.formats.torch.functions import Function
 from eqsat.graph import Graph
 from eqsat.ops.format import Feeds, Runner
+from eqsat.support.errors import EqsatError
+from eqsat.support.table import Row
 from eqsat.verify import Verification
 from eqsat.verify.gradients import with_gradients
 
@@ -43,3 +52,51 @@ def with_gradients_checked(
         return verification
     sides = runtime.original(before).gradients, runtime.written(after).gradients
     return with_gradients(verification, before, sides, choices, feeds, sizes, tolerance)
+
+
+def callable_of(model: Any) -> Any:
+    return model if callable(model) else model.module()
+
+
+def latencies(graph: Graph, forms: Mapping[str, Any], threads: int) -> dict[str, Row]:
+    """Of functions that take the graph's example."""
+    if (example := format_of(graph).source.given.example_inputs) is None:
+        raise EqsatError("the program has no example inputs to be run on")
+    with eagerly(threads):
+        return in_turns(forms, partial(_warm, example))
+
+
+def own_copy(graph: Graph) -> Any:
+    """Of what the user gave, since running it or handing it to a tool may change it."""
+    source = format_of(graph).source
+    if isinstance(source.module, Function):
+        return source.module.forward
+    return copy.deepcopy(source.given.module() if source.module is None else source.module)
+
+
+def copied(example: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), example)
+
+
+def _warm(example: Any, form: Any) -> Callable[[], Any]:
+    args, kwargs = copied(example)
+    device = next((x.device for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)), None)
+
+    def call() -> None:
+        form(*args, **kwargs)
+        if device is not None and device.type != "cpu":  # its kernels return before they have run
+            torch.accelerator.synchronize(device)
+
+    call()
+    return call
+
+
+@contextmanager
+def eagerly(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -15,6 +15,8 @@ from eqsat.api.options import Rules, extractor_named, selected_rules, usable
 from eqsat.api.result import Result, result_of
 from eqsat.api.retreat import retreating
 from eqsat.api.rounds import Rounds
+from eqsat.api.trials import prospects
+from eqsat.api.tuning import Tuning
 from eqsat.api.verification import checked
 from eqsat.cost import MEASURED, Cost, CostModel, Sizes, cost_model
 from eqsat.egraph.saturate import Budget, Round
@@ -56,6 +58,9 @@ def optimize(
     conservative: bool = False,
     target: Target | None = None,
     cost: Cost = "latency",
+    tune: bool = False,
+    threads: int | None = None,
+    provider: str | None = None,
     profile: PathLike | None = None,
     typical_sizes: Mapping[str, Size] | None = None,
     extractor: str | Extractor = "default",
@@ -98,6 +103,7 @@ def optimize(
     if not isinstance(target, Target | None):
         raise EqsatError(f"a target is an eqsat.targets.Target, not {type(target).__name__}")
     _check_verification(verify, feeds, check_sizes, strict)
+    _check_tuning(tune, threads, provider, cost, strategy)
     if max_growth is not None and not max_growth >= 1:
         raise EqsatError(f"max_growth is the result's size over the input's, so at least 1, and is {max_growth}")
     search = _search(strategy, order, schedule, rounds if trace else None)
@@ -124,21 +130,34 @@ def optimize(
         chosen = ordered(usable(selected_rules(rules, skip, exact, conservative, target), written), order)
         deadline = None if time_limit is None else started + time_limit
         apart = told_apart(graph, always=distinct_dims)
-        prices, sizes = _cost_model(cost, profile, written, say), Sizes(apart, typical_sizes)
+        prices, sizes = _cost_model(cost, None if tune else profile, written, say), Sizes(apart, typical_sizes)
         plan = Plan(chosen, prices, sizes, extractor_named(extractor), written, budget or Budget(), deadline)
         plan = replace(plan, protected=protect, limits=Limits(max_constant_bytes, max_growth), observe=observe)
 
-    def attempt(plan: Plan) -> Result:
+    def found(plan: Plan) -> Result:
         rounds.clear()
         with _no_collection(), about(model):
             outcome = optimized(apart, plan, search)
             if strategy != "greedy" and schedule in (None, DEFAULT_SCHEDULE):
                 outcome = restarted(outcome, plan, original.names())
-            outcome.graph = replace(outcome.graph, inputs=graph.inputs)
-            result = result_of(original, outcome, plan, rounds, time.monotonic() - started, strategy != "greedy")
+            is_for_speed = bool(plan.rules) and plan.cost.estimate is not None and cost != "flops"
+            outcome.graph = replace(outcome.polished() if is_for_speed else outcome.graph, inputs=graph.inputs)
+            own = Rounds(list(rounds.rounds), dict(rounds.costs))
+            result = result_of(original, outcome, plan, own, time.monotonic() - started, strategy != "greedy")
+            if is_for_speed and not (tune or exact) and cost == "latency":
+                result.report.remarks.extend(prospects(outcome, written.target.trials))
         result.report.remarks.extend(prices.finish())
         if 0 in (*(dims or {}).values(), *(size for shape in (input_shapes or {}).values() for size in shape)):
             result.report.remarks.append("a size of 0 fixes an input as empty; leave a dynamic size out, or name it")
+        return result
+
+    def attempt(plan: Plan) -> Result:
+        with about(model):
+            result = (
+                Tuning(threads or 1, provider, profile, given, exact, say).best(found, plan, original)
+                if tune
+                else found(plan)
+            )
         if not verify:
             return result
         say("verifying")
@@ -179,6 +198,15 @@ def _check_verification(verify: bool, feeds: object, sizes: Mapping[str, int] | 
         raise EqsatError("feeds have their own sizes; give either feeds or check_sizes")
 
 
+def _check_tuning(tune: bool, threads: int | None, provider: str | None, cost: Cost, strategy: str) -> None:
+    if not tune and (threads is not None or provider is not None):
+        raise EqsatError("threads and provider say where to tune; ask for tune too")
+    if threads is not None and not (isinstance(threads, int) and threads > 0):
+        raise EqsatError(f"threads must be a whole number from 1 up, and is {threads}")
+    if tune and (cost != "latency" or strategy != "saturation"):
+        raise EqsatError("tune measures by itself, so it takes no other cost model or strategy")
+
+
 def _search(strategy: str, order: Order, schedule: Schedule | None, traced: Rounds | None) -> Search:
     check_names([strategy], STRATEGIES, "strategy")
     if strategy == "greedy":
@@ -202,7 +230,9 @@ def _search(strategy: str, order: Order, schedule: Schedule | None, traced: Roun
 def _cost_model(cost: Cost, profile: PathLike | None, format: Format, say: Callable[[str], None]) -> CostModel:
     if cost != MEASURED:
         if profile is not None:
-            raise EqsatError(f"a profile holds the timings of the cost model '{MEASURED}'; ask for that too")
+            raise EqsatError(
+                f"a profile holds the timings of tune, or of the cost model '{MEASURED}'; ask for that too"
+            )
         return cost_model(cost, format)
     from eqsat.formats.onnx import runtime
     from eqsat.formats.onnx.format import Onnx

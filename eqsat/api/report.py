@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,9 @@ class Report:
     multiply_adds_before: int | None = None
     multiply_adds_after: int | None = None
     opaque: dict[str, float] = field(default_factory=dict)  # operators with no meaning, and their share of `cost_after`
+    sizes: dict[str, int] = field(default_factory=dict)  # the typical ones
+    # After tuning: for "input", "untuned" and "result", the milliseconds, and their ratio to the input's.
+    timings: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def nodes_before(self) -> int:
@@ -63,6 +66,7 @@ class Report:
         """The lines under the table, each with its heading."""
         search = f"{self.stop} after {self.rounds} rounds, {self.enodes} e-nodes, {self.seconds:.1f} s"
         lines = [
+            *(self._times() if self.timings else []),
             ("cost", self._cost()),
             *([("work", self._work())] if self.multiply_adds_before else []),
             ("rules", leading_rules(self.rules, self.gains)),
@@ -73,7 +77,21 @@ class Report:
         return [(heading, printable(text)) for heading, text in (*lines, *(("note", text) for text in self.remarks))]
 
     def _work(self) -> str:
-        return f"{self.multiply_adds_before:,} -> {self.multiply_adds_after:,} multiply-adds"
+        sizes = ",".join(f"{name}={size}" for name, size in self.sizes.items())
+        return f"{self.multiply_adds_before:,} -> {self.multiply_adds_after:,} multiply-adds" + f" at {sizes}" * bool(
+            sizes
+        )
+
+    def _times(self) -> Iterator[tuple[str, str]]:
+        before, after = self.timings["input"], self.timings["result"]
+        is_gain = after["latency"] < 1 - max(after["spread"], 0.02)
+        ratio = f"{after['latency']:.2f} of the input's, with a spread of {after['spread']:.2f}"
+        verdict = ratio if is_gain else "no gain beyond the noise"
+        untuned = f"; untuned {self.timings['untuned']['latency_ms']:.4g} ms" if "untuned" in self.timings else ""
+        yield "time", f"{before['latency_ms']:.4g} -> {after['latency_ms']:.4g} ms, {verdict}{untuned}"
+        if "load_seconds" in after:
+            memory = f", and at most {before['megabytes']} -> {after['megabytes']} MB" if after["megabytes"] else ""
+            yield "load", f"{before['load_seconds']} -> {after['load_seconds']} s{memory}"
 
     def _cost(self) -> str:
         before, after = ("none" if cost is None else f"{cost:.6g}" for cost in (self.cost_before, self.cost_after))

@@ -98,7 +98,7 @@ def _report(before: Graph, outcome: Outcome, plan: Plan, rounds: int, seconds: f
     )
     # Where the opset was raised, the target knows the new one.
     remarks = list((plan.format if plan.format.name == before.format.name else before.format).remarks(before))
-    remarks += findings.hindrances(before, outcome)
+    remarks += findings.hindrances(outcome)
     if any(part.choice.timed_out or part.stop == TIME_LIMIT for part in searches):
         remarks.append("the time limit was hit; this is the best result so far, and another run may find another")
     if forbidden := sorted(
@@ -133,6 +133,7 @@ def _report(before: Graph, outcome: Outcome, plan: Plan, rounds: int, seconds: f
         remarks=remarks,
         gains=findings.gains(outcome),
         opaque=findings.opaque(outcome),
+        sizes=dict(outcome.selector.sizes.named),
         multiply_adds_before=multiply_adds_of(outcomes, after=False),
         multiply_adds_after=multiply_adds_of(surviving, after=True),
     )

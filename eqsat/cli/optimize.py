@@ -28,7 +28,10 @@ NOT_NEGATIVE = click.FloatRange(min=0)
 @click.option("--conservative", is_flag=True, help="Keep the spellings that other tools' fusers look for.")
 @click.option("--opset", type=int, help="Raise the ONNX opset, so that its newer operators can be used.")
 @click.option("--cost", default="latency", metavar="NAME", help="latency (the default), nodes, flops or measured.")
-@click.option("--profile", type=FILE, help="Where --cost measured finds and keeps its timings.")
+@click.option("--tune", is_flag=True, help="Time the alternatives on this machine, and keep the fastest.")
+@click.option("--threads", type=click.IntRange(1), metavar="N", help="With --tune, time on N threads.  [default: 1]")
+@click.option("--provider", metavar="NAME", help="With --tune, time on this execution provider.  [default: cpu]")
+@click.option("--profile", type=FILE, help="Where --tune or --cost measured finds and keeps its timings.")
 @click.option(
     "--typical-sizes",
     multiple=True,

@@ -69,6 +69,12 @@ class Sizes:
         other.named, other._shapes = {**self.named, **named}, {None: (LENGTH,)}
         return other
 
+    def pinned(self) -> Sizes:
+        """As if the user had said that no other sizes occur."""
+        other = copy.copy(self)
+        other.told = {name: (size, size) for name, size in self.named.items()}
+        return other
+
     def extremes(self) -> list[Sizes]:
         """Where a choice that suits the typical sizes may lose: the corners of the ranges, and two sizes between."""
         ranges = {name: ends for name in self.named if len(set(ends := self.told.get(name) or self._range(name))) > 1}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from eqsat.cost import CostModel
@@ -18,22 +18,28 @@ class Target:
     prices: Callable[[Format], CostModel]  # the cost model "latency", for a model in this format
     rules: Sequence[Rule] = ()  # they select its kernels, and run beside the algebra's
     spellers: Sequence[Rule] = ()  # they give the only forms that it can run, so a user cannot skip them
+    trials: Sequence[Rule] = ()  # rules over one operator that pay on some machines only; `tune` times each match
     # The pieces that the runtime fuses by itself, by an operator that each has and that is rare elsewhere.
     fusions: Mapping[Op, Sequence[Rule]] = field(default_factory=dict)
     # Of an ONNX operator, the opset, and the element type that it works on.
     has_kernel: Callable[[str, int, DType], bool] = lambda op, opset, dtype: True
     kept: Callable[[Graph], Collection[Node]] = lambda graph: ()  # nodes that must keep their spelling
     looked_for: Callable[[Graph], Collection[Node]] = lambda graph: ()  # further ones, for its fusers and quantizers
-    # Of a result and its input: the result without spellings that the runtime gets wrong, and notes for the report.
+    # Of a result and its input: the result without spellings that the runtime gets wrong.
     finished: Callable[[Graph, Graph], Graph] = lambda graph, original: graph
-    warnings: Callable[[Graph, Graph], Iterable[str]] = lambda graph, original: ()
+    # Of a result and each value's typical shape: the result with its nodes in the spellings that run fastest.
+    polished: Callable[[Graph, Callable[[str], Sequence[int]]], Graph] = lambda graph, shape_of: graph
 
     def __repr__(self) -> str:
         return f"<target {self.name}>"
 
     def conservative(self) -> Target:
         """For a result that goes on to fusers or quantizers, which need more of its spelling kept."""
-        return replace(self, kept=lambda graph: [*self.kept(graph), *self.looked_for(graph)])
+
+        def kept(graph: Graph) -> list[Node]:
+            return [*self.kept(graph), *self.looked_for(graph)]
+
+        return replace(self, kept=kept, trials=(), polished=lambda graph, shape_of: graph)
 
 
 def aimed(graph: Graph, format: Format, target: Target) -> tuple[Graph, Format]:

@@ -1,22 +1,18 @@
 """`compare` and `sweep` for PyTorch's functions, modules and programs."""
 
-import copy
 import io
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from eqsat.api.in_torch import format_of
+from eqsat.api.in_torch import callable_of, copied, eagerly, format_of, latencies, own_copy
 from eqsat.api.optimizer import captured, optimize
 from eqsat.api.report import Report, VerificationError
 from eqsat.formats.torch import from_torch
-from eqsat.formats.torch.functions import Function
 from eqsat.formats.torch.program import as_program
 from eqsat.formats.torch.runtime import as_arrays, seeded
 from eqsat.graph import Graph
@@ -25,7 +21,6 @@ from eqsat.support.errors import EqsatError, brief, check_names
 from eqsat.support.table import Row
 from eqsat.verify.compare import difference
 from eqsat.verify.outputs import output_tolerances
-from eqsat.workbench.latency import in_turns
 from eqsat.workbench.models import is_pytorch
 
 STRATEGIES = {"greedy": "greedy", "saturation": "saturation", "eqsat": "saturation"}
@@ -68,19 +63,18 @@ def rows(model: Any, tools: Mapping[str, Any], threads: int, options: dict[str, 
     found: dict[str, Row] = {
         "input": {"nodes": as_read.nodes_before, "cost": as_read.cost_before, "bytes": _bytes(graph)}
     }
-    forms = {"input": _own_copy(graph)} if threads else {}
+    forms = {"input": own_copy(graph)} if threads else {}
     for label, tool in tools.items():
         if callable(tool):
-            with _eagerly(threads or torch.get_num_threads()):
+            with eagerly(threads or torch.get_num_threads()):
                 found[label], form = _by_tool(graph, tool, options.get("tolerance"))
         else:
             steps = {"strategy": STRATEGIES[tool], "order": order if tool == "greedy" else None}
             found[label], form = _by_eqsat(graph, options | steps, is_run=bool(threads))
         forms.update({} if form is None else {label: form})
     if threads:
-        with _eagerly(threads):
-            for label, timing in in_turns(forms, partial(_warm, example)).items():
-                found[label].update(timing)
+        for label, timing in latencies(graph, forms, threads).items():
+            found[label].update(timing)
     return found
 
 
@@ -89,7 +83,7 @@ def _by_eqsat(graph: Graph, options: Mapping[str, Any], is_run: bool) -> tuple[R
         result = optimize(graph, **options)
     except VerificationError as error:
         return _row(error.report) | {"status": "wrong"}, None
-    form = None if not is_run else result.model if callable(result.model) else result.model.module()
+    form = callable_of(result.model) if is_run else None
     return _row(result.report) | {"bytes": _bytes(result.graph)}, form
 
 
@@ -98,11 +92,11 @@ def _by_tool(graph: Graph, tool: Callable[[Any], Any], tolerance: float | None) 
     source = format_of(graph).source
 
     def outputs(form: Any) -> Any:
-        args, kwargs = _copied(source.given.example_inputs)
+        args, kwargs = copied(source.given.example_inputs)
         with seeded(source.device, source.autocasts):
             return as_arrays(pytree.tree_leaves(form(*args, **kwargs)))
 
-    wanted, given, started = outputs(_own_copy(graph)), _own_copy(graph), time.perf_counter()
+    wanted, given, started = outputs(own_copy(graph)), own_copy(graph), time.perf_counter()
     try:
         got = outputs(form := tool(given))
     except Exception as error:  # a tool may raise anything
@@ -113,14 +107,6 @@ def _by_tool(graph: Graph, tool: Callable[[Any], Any], tolerance: float | None) 
     return row | {"status": "wrong", "detail": "its outputs for the example differ"}, None
 
 
-def _own_copy(graph: Graph) -> Any:
-    """Of what the user gave, since running it or handing it to a tool may change it."""
-    source = format_of(graph).source
-    if isinstance(source.module, Function):
-        return source.module.forward
-    return copy.deepcopy(source.given.module() if source.module is None else source.module)
-
-
 def _row(report: Report) -> Row:
     check = report.verification
     figures = {"nodes": report.nodes_after, "cost": report.cost_after, "seconds": report.seconds, "error": check.error}
@@ -129,25 +115,3 @@ def _row(report: Report) -> Row:
 
 def _bytes(graph: Graph) -> int:
     return sum(value.nbytes for value in (*graph.constants.values(), *graph.defaults.values()))
-
-
-def _copied(example: Any) -> Any:
-    return pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), example)
-
-
-def _warm(example: Any, form: Any) -> Callable[[], Any]:
-    args, kwargs = _copied(example)
-    call = partial(form, *args, **kwargs)
-    call()
-    return call
-
-
-@contextmanager
-def _eagerly(threads: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        torch.set_num_threads(before)

@@ -13,6 +13,7 @@ from typing import Any
 
 from eqsat.api.optimizer import optimize
 from eqsat.api.options import selected_rules
+from eqsat.api.timing import latencies
 from eqsat.cost import Cost, Sizes, check_cost
 from eqsat.formats import load
 from eqsat.formats.onnx.format import Onnx
@@ -26,7 +27,6 @@ from eqsat.support.files import PathLike, about, open_input, scratch_folder
 from eqsat.support.table import Row, Table
 from eqsat.verify import verify
 from eqsat.verify.feeds import NoFeeds, generated, read_feeds
-from eqsat.workbench.latency import latencies
 from eqsat.workbench.models import is_path, is_pytorch, named
 from eqsat.workbench.pickling import packed
 from eqsat.workbench.tools import PEERS, Tool, ToolFailure, installed_peers, ours, run_apart

@@ -39,7 +39,7 @@ def by_tool(table):
 
 
 def test_both_strategies_beside_a_peer(monkeypatch):
-    monkeypatch.setattr("eqsat.workbench.latency.SECONDS", 0)
+    monkeypatch.setattr("eqsat.api.timing.SECONDS", 0)
     rows = by_tool(eqsat.compare({"p": transposed_product()}, ["greedy", "saturation", "onnxruntime"], latency=True))
     assert [rows[tool]["nodes"] for tool in ("input", "greedy", "saturation")] == [4, 4, 1]
     assert rows["saturation"]["cost"] < rows["input"]["cost"] and rows["saturation"]["bytes"] < rows["input"]["bytes"]

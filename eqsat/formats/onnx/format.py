@@ -22,6 +22,7 @@ from eqsat.support.errors import EqsatError
 from eqsat.targets.onnx_runtime import ONNX_RUNTIME
 
 DEFAULT_OPSET = 18
+LARGE_WEIGHT = 2**14  # elements
 
 
 class Onnx(Format):
@@ -37,6 +38,7 @@ class Onnx(Format):
         self.external = False  # whether weights are kept in a file of their own
         self.opset = next((entry.version for entry in shell.opset_import if entry.domain in ("", "ai.onnx")), 0)
         self._in_use: set[tuple[str, DType]] = set()
+        self._quantizable: set[Constant] = set()  # large weights that the model has in a MatMul
 
     @classmethod
     def new(cls, opset: int = DEFAULT_OPSET) -> Onnx:
@@ -56,12 +58,17 @@ class Onnx(Format):
         term = meanings.meaning(node, operands, self.opset, scope)
         if term is not None:
             self._in_use.add((node.op, _worked_on(node.op, operands, term)))
+            if node.op == "MatMul" and (weight := operands[1]) is not None:
+                self._quantizable.update(value for value in weight.facts.holds if value.size >= LARGE_WEIGHT)
         return term
 
     def spell(self, term: Term, scope: Scope) -> Spelling | None:
         if own := declared.spelling(term):
             return own
         if (spelling := spellings.spell(term, self.opset, scope)) is None:
+            return None
+        # Quantizers look for MatMul alone, and runtimes make their own Gemm of that.
+        if spelling.op == "Gemm" and not self._quantizable.isdisjoint(term.args[1].facts.holds):
             return None
         op, dtype = spelling.op, _worked_on(spelling.op, spelling.operands, term)
         # Whatever runs the input has a kernel for what the input uses.

@@ -5,11 +5,12 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
+import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import onnx
 
@@ -17,7 +18,7 @@ from eqsat.formats.onnx import worker
 from eqsat.formats.onnx.declared import reference_kernels
 from eqsat.graph import Graph
 from eqsat.ops.format import Feeds, Runner
-from eqsat.support.errors import EqsatError
+from eqsat.support.errors import EqsatError, check_names
 from eqsat.support.files import scratch_folder
 from eqsat.support.processes import Helper
 
@@ -34,7 +35,9 @@ def has_onnxruntime() -> bool:
     return importlib.util.find_spec("onnxruntime") is not None
 
 
-def session(graph: Graph, *, fused: bool = False, threads: int = 0, blocked: bool = True) -> Any:
+def session(
+    graph: Graph, *, fused: bool = False, threads: int = 0, blocked: bool = True, provider: str = worker.CPU
+) -> Any:
     """A session in this process, for timing.
 
     `fused` leaves ONNX Runtime's own optimizer on, which then lays out convolutions in blocks if `blocked`.
@@ -46,7 +49,27 @@ def session(graph: Graph, *, fused: bool = False, threads: int = 0, blocked: boo
     if fused and not blocked:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     with _saved(graph) as path:
-        return worker.load(ort, path, options)
+        return worker.load(ort, path, options, provider)
+
+
+def provider_named(name: str) -> str:
+    """Such as "cuda" or "CUDAExecutionProvider"."""
+    import onnxruntime as ort
+
+    known = {own.lower().removesuffix("executionprovider"): own for own in ort.get_available_providers()}
+    check_names([short := name.lower().removesuffix("executionprovider")], known, "installed provider")
+    return str(known[short])
+
+
+def footprint(graph: Graph, feeds: Feeds, threads: int, provider: str) -> tuple[float, float | None]:
+    """The seconds that loading takes, and the most megabytes that a new process needs to load and run it."""
+    helper = Helper(worker.Server, "ONNX Runtime")
+    try:
+        with _saved(graph) as path:
+            helper.call("reserve", sys.path)
+            return cast(tuple[float, float | None], helper.call("footprint", path, dict(feeds), threads, provider))
+    finally:
+        helper.end()
 
 
 def timed(graph: Graph) -> Runner:

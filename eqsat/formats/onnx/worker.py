@@ -3,9 +3,14 @@
 The helper loads this file alone, so it imports nothing of eqsat.
 """
 
+import re
 import threading
+import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+
+CPU = "CPUExecutionProvider"
 
 
 def plain_options(ort: Any, threads: int = 0) -> Any:
@@ -18,9 +23,9 @@ def plain_options(ort: Any, threads: int = 0) -> Any:
     return options
 
 
-def load(ort: Any, model: str | bytes, options: Any) -> Any:
+def load(ort: Any, model: str | bytes, options: Any, provider: str = CPU) -> Any:
     # Its fallback would print to the standard output, and try the same provider again.
-    return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    return ort.InferenceSession(model, options, [*dict.fromkeys([provider, CPU])], enable_fallback=False)
 
 
 class Server:
@@ -35,6 +40,18 @@ class Server:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
         self.session = load(ort, model, options)
         return [output.name for output in self.session.get_outputs()]
+
+    def footprint(self, path: str, feeds: Mapping[str, Any], threads: int, provider: str) -> tuple[float, float | None]:
+        import onnxruntime as ort
+
+        options, start = ort.SessionOptions(), time.perf_counter()
+        options.log_severity_level, options.intra_op_num_threads = 4, threads
+        session, seconds = load(ort, path, options, provider), time.perf_counter() - start
+        session.run(None, feeds)
+        # The portable `ru_maxrss` starts from the parent's peak.
+        status = Path("/proc/self/status")
+        peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+        return seconds, int(peak[1]) / 1024 if peak else None
 
     def run(self, feeds: Mapping[str, Any], seconds: float | None) -> list[Any]:
         import onnxruntime as ort

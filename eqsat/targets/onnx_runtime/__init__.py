@@ -6,9 +6,10 @@ from eqsat.targets import Target, common
 from eqsat.targets.onnx_runtime import attention, quantized, rules
 from eqsat.targets.onnx_runtime.fusions import FUSIONS
 from eqsat.targets.onnx_runtime.kernels import has_kernel
-from eqsat.targets.onnx_runtime.misfusions import unfusable
-from eqsat.targets.onnx_runtime.other_tools import looked_for, quantizer_warning
+from eqsat.targets.onnx_runtime.misfusions import unfusable, without_skip_norms
+from eqsat.targets.onnx_runtime.other_tools import looked_for
 from eqsat.targets.onnx_runtime.prices import Latency
+from eqsat.targets.onnx_runtime.winograd import TRIALS
 
 # Its prices and kernels alone, for the formats whose own runtimes we have not measured.
 LIKE_ONNX_RUNTIME = Target(
@@ -23,5 +24,6 @@ ONNX_RUNTIME = replace(
     kept=quantized.fused_groups,
     looked_for=looked_for,
     finished=unfusable,
-    warnings=quantizer_warning,
+    polished=without_skip_norms,
+    trials=TRIALS,
 )

@@ -1,17 +1,19 @@
-"""Keeping ONNX Runtime from fusing nodes that only look like a normalization.
+"""Keeping ONNX Runtime from fusing a normalization wrongly, or into a slow kernel.
 
 It takes `Pow -> ReduceMean -> Add -> Sqrt -> Div` for one by the operators' names. Depending on its version, it does
 not look at `keepdims`, the exponent or the order of operands, and puts 1e-5 for an epsilon that is not one float32 on
 the right of the Add. A rewrite can complete such a chain, as `x * Reciprocal(s) -> x / s` does.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from eqsat.graph import Graph, Node
 from eqsat.graph.types import FLOAT32
 
 SUM_BROADCASTS_SINCE = 8
+NOTICEABLE = 4096  # elements
 
 
 def unfusable(graph: Graph, original: Graph) -> Graph:
@@ -26,6 +28,22 @@ def unfusable(graph: Graph, original: Graph) -> Graph:
         return Node("Sum", add.inputs, add.outputs, name=add.name)
 
     nodes = (respelled(node) if node in found and node.outputs not in old else node for node in graph.nodes)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def without_skip_norms(graph: Graph, shape_of: Callable[[str], Sequence[int]]) -> Graph:
+    """With a Sum as each residual sum before a layer norm. Fused, the two take eight times as long."""
+    if graph.format.opset < SUM_BROADCASTS_SINCE:
+        return graph
+    normalized = {node.inputs[0] for node in graph.nodes if node.op in ("LayerNormalization", "ReduceMean")}
+
+    def is_skip(node: Node) -> bool:
+        if node.op != "Add" or node.outputs[0] not in normalized:
+            return False
+        shapes = [shape_of(name) for name in node.inputs]
+        return all(len(shape) == 3 for shape in shapes) and math.prod(shapes[0]) >= NOTICEABLE
+
+    nodes = (Node("Sum", node.inputs, node.outputs, name=node.name) if is_skip(node) else node for node in graph.nodes)
     return replace(graph, nodes=tuple(nodes))
 
 

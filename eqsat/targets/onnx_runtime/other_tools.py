@@ -1,6 +1,6 @@
 """What ONNX Runtime's fusers and quantizers look for in a graph."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from eqsat.graph import Graph, Node
 
@@ -43,19 +43,3 @@ def _ancestors(names: list[str], producers: Mapping[str, Node]) -> list[Node]:
 
 def looked_for(graph: Graph) -> list[Node]:
     return [*attention_masks(graph), *position_ids(graph)]
-
-
-def _weight_bytes(op: str, graph: Graph) -> int:
-    """Of the weights that are the right operand of this operator."""
-    right = (graph.constants.get(node.inputs[1]) for node in graph.nodes if node.op == op and len(node.inputs) > 1)
-    return sum(value.nbytes for value in right if value and value.is_weight)
-
-
-def quantizer_warning(after: Graph, before: Graph) -> Iterator[str]:
-    """Where weights have gone from MatMul to Gemm."""
-    gemm, matmul = (_weight_bytes(op, after) - _weight_bytes(op, before) for op in ("Gemm", "MatMul"))
-    if matmul < 0 < gemm and before.format.name == after.format.name:
-        yield (
-            "products with a weight are now Gemm, which ONNX Runtime's 4-bit quantizer skips;"
-            " to quantize or fuse this model, do that first, or use --conservative"
-        )

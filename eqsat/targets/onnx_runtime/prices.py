@@ -14,6 +14,7 @@ from eqsat.ops.blocks import DepthToSpace, SpaceToDepth
 from eqsat.ops.facts import concrete
 from eqsat.ops.quantization import Dequantize, Quantize
 from eqsat.ops.windows import WHOLE, Window, window_length
+from eqsat.targets.onnx_runtime.winograd import EvaluatedKernel
 
 PER_NODE = 3.0  # for dispatch and allocation, and for the user who has to read the graph
 PER_OPERATION = 1 / 8_000
@@ -26,6 +27,7 @@ UNALIGNED = 1.4  # the same in a convolution whose channels fit no blocks
 LANES = 16  # floats in a vector register
 FREE_BYTES = 256  # a constant this small is an attribute in all but name
 PER_ROW, PER_ELEMENT = 32, 24  # operations for a transpose to find its next row, or its next element
+PER_LINE = 400  # operations for a softmax to start on a row
 PER_COPY = 60  # elementwise operations that one call of memcpy is worth
 
 
@@ -74,8 +76,10 @@ OVERHEAD: dict[Op, Callable[..., float]] = {
     ops.Where: lambda *_: 11,  # it selects each side into a buffer, then merges the two
     DepthToSpace: lambda *_: 12,
     SpaceToDepth: lambda *_: 2,
-    # Along any axis but the last, it transposes there and back.
-    **dict.fromkeys((ops.Softmax, ops.LogSoftmax), lambda x, axis: 5 * (axis < len(x) - 1)),
+    # It goes row by row. Along any axis but the last, it transposes there and back.
+    **dict.fromkeys(
+        (ops.Softmax, ops.LogSoftmax), lambda x, axis: PER_LINE / max(x[axis], 1) + 5 * (axis < len(x) - 1)
+    ),
 }
 # and how much slower than usual its arithmetic is.
 SLOWDOWN: dict[Op, Callable[..., float]] = {
@@ -132,7 +136,7 @@ def _spread(term: Term, sizes: Sizes) -> int:
 
 def run_time(term: Term, sizes: Sizes) -> float:
     """Of a term's outermost operator."""
-    if Trait.VIEW in term.op.traits:
+    if Trait.VIEW in term.op.traits or term.op is EvaluatedKernel:
         return 0
     if not (count := elements(term.facts, sizes)):
         return 0

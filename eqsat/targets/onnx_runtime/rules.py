@@ -6,19 +6,21 @@ from typing import Any
 from eqsat.graph import Shape, dims
 from eqsat.graph.layouts import last_two_swapped
 from eqsat.graph.types import FLOAT32, INT64
-from eqsat.ops import AveragePool, Conv, ConvTranspose, Sliding, Term, TransposedMatMul, const
+from eqsat.ops import Exp, ReduceMax, ReduceSum, Sliding, Softmax, Term, TransposedMatMul, const
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth, depth_to_space, phases_of, space_to_depth
 from eqsat.ops.facts import concrete
 from eqsat.ops.layout import Concat, Gather, Reshape, Slice, Transpose
+from eqsat.ops.products import AveragePool, Conv, ConvTranspose
 from eqsat.ops.windows import Window
 from eqsat.rules import CONSTANT, ROUNDING, Head, any_of, each, variable, variables
 from eqsat.rules.family import Family
 from eqsat.rules.windows import never_empty, one_row, steps_of, unit_steps
 
-x, a, b, s, t, p, perm, windows = variables("x a b s t p perm windows")
+x, a, b, s, t, p, perm, windows, axis = variables("x a b s t p perm windows axis")
 w = variable("w", CONSTANT)
 conv, shuffle = any_of("conv", (Conv, ConvTranspose)), any_of("shuffle", (DepthToSpace, SpaceToDepth))
 CHANNEL_BLOCK = 8
+COMPOSITES = Family("composites")
 LAYOUT, PRODUCTS, CONVOLUTIONS = Family("layout"), Family("products"), Family("convolutions")
 
 
@@ -107,4 +109,13 @@ CONVOLUTIONS.merge(
     when=lambda x, windows: x.rank == 4 and never_empty(x) and min(step for _, _, step in windows[2:]) > 1,
     dtypes=[FLOAT32],
 )
-RULES = [*LAYOUT.rules, *PRODUCTS.rules, *CONVOLUTIONS.rules]
+COMPOSITES.merge(
+    "expand-inner-softmax",
+    Softmax(x, axis),
+    lambda x, axis: (powers := Exp(x - ReduceMax(x, (axis,), True))) / ReduceSum(powers, (axis,), True),
+    "Exp(x - its maximum) / their sum",
+    when=lambda x, axis: axis < x.rank - 1 and dims.all_positive([x.shape[axis]]),
+    tags=ROUNDING,
+    dtypes=[FLOAT32],
+)
+RULES = [*LAYOUT.rules, *PRODUCTS.rules, *CONVOLUTIONS.rules, *COMPOSITES.rules]

@@ -15,7 +15,8 @@ class Net(torch.nn.Module):
         super().__init__()
         self.function = function
         for name, part in parts.items():
-            setattr(self, name, torch.nn.Parameter(part) if type(part) is torch.Tensor else part)
+            is_weight = type(part) is torch.Tensor and not isinstance(part, torch.nn.Buffer)
+            setattr(self, name, torch.nn.Parameter(part) if is_weight else part)
         self.eval()
 
     def forward(self, *args, **kwargs):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from eqsat.formats.onnx.runtime import session
+from eqsat.formats.onnx.worker import CPU
 from eqsat.graph import Graph
 from eqsat.ops.format import Feeds
 from eqsat.support.table import Row
@@ -17,25 +18,25 @@ LOADS = 3  # a session has a bias of a few percent, so each model is loaded anew
 TURNS, SECONDS = 8, 0.3  # at least, for each model and load
 
 
-def latencies(graphs: Mapping[str, Graph], feeds: Feeds, threads: int = 1) -> dict[str, Row]:
-    return in_turns(graphs, lambda graph: _warm(graph, feeds, threads))
+def latencies(graphs: Mapping[str, Graph], feeds: Feeds, threads: int = 1, provider: str = CPU) -> dict[str, Row]:
+    return in_turns(graphs, lambda graph: warm(graph, feeds, threads, provider))
 
 
-def in_turns(graphs: Mapping[str, Model], warm: Callable[[Model], Callable[[], Any] | None]) -> dict[str, Row]:
+def in_turns(graphs: Mapping[str, Model], load: Callable[[Model], Callable[[], Any] | None]) -> dict[str, Row]:
     """For each graph: its median time, the median of its time over the first graph's, and that ratio's spread.
 
     The graphs take turns, so that a drift of the machine cancels. The spread is the interquartile range.
-    `warm` loads a graph and gives the call to time. One that does not run is left out; all are, if it is the first.
+    `load` loads a graph and gives the call to time. One that does not run is left out; all are, if it is the first.
     """
     first, times = next(iter(graphs)), {name: list[float]() for name in graphs}
-    for load in range(LOADS):
-        order = random.Random(load).sample(list(times), len(times))
-        sessions = {name: loaded for name in order if (loaded := warm(graphs[name]))}
+    for turn in range(LOADS):
+        order = random.Random(turn).sample(list(times), len(times))
+        sessions = {name: loaded for name in order if (loaded := load(graphs[name]))}
         if first not in sessions:
             return {}
         times = {name: taken for name, taken in times.items() if name in sessions}
         end = time.perf_counter() + SECONDS * len(sessions)
-        while len(times[first]) < TURNS * (load + 1) or time.perf_counter() < end:
+        while len(times[first]) < TURNS * (turn + 1) or time.perf_counter() < end:
             for name in sessions:
                 started = time.perf_counter()
                 sessions[name]()
@@ -44,13 +45,23 @@ def in_turns(graphs: Mapping[str, Model], warm: Callable[[Model], Callable[[], A
     return {name: _summary(taken, times[first]) for name, taken in times.items()}
 
 
-def _warm(graph: Graph, feeds: Feeds, threads: int) -> Callable[[], Any] | None:
+def warm(graph: Graph, feeds: Feeds, threads: int, provider: str) -> Callable[[], Any] | None:
     try:
-        loaded = session(graph, fused=True, threads=threads)
+        loaded = session(graph, fused=True, threads=threads, provider=provider)
         loaded.run(None, dict(feeds))
     except Exception:  # ONNX Runtime raises classes of its own
         return None
     return lambda: loaded.run(None, dict(feeds))
+
+
+def fastest(call: Callable[[], Any]) -> float:
+    """The least microseconds of a few calls."""
+    times, end = list[float](), time.perf_counter() + SECONDS / 10
+    while len(times) < 3 or time.perf_counter() < end:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return 1e6 * min(times)
 
 
 def _summary(times: list[float], reference: list[float]) -> Row:
