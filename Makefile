@@ -38,8 +38,9 @@ fuzz-graphs: $(VENV)/.test
 fuzz-files: $(VENV)/.test
 	$(BIN)/python tests/mutations.py --count 100000 --jobs $(JOBS)
 
-# Downloads or builds nine workloads and ten models, about 6 GB, and prints the README's tables.
+# Downloads or builds 43 models, about 20 GB with their results, and prints the README's tables.
 benchmark: $(VENV)/.benchmark
+	$(BIN)/python benchmarks/zoo.py $(MODELS)/zoo
 	$(BIN)/python benchmarks/speedups.py $(MODELS)/workloads
 	$(BIN)/python benchmarks/peers.py $(MODELS)
 	$(BIN)/python benchmarks/formulas.py

@@ -35,9 +35,10 @@ class Workload(NamedTuple):
     make: Callable  # gives a network, and a function that calls it on the inputs by name
     feed: Callable  # gives the inputs for a batch size and a length
     axes: dict  # the names of each input's dynamic axes
-    twin: Callable  # of twins.py
+    twin: Callable | None  # of twins.py
     length: int = 128  # at which it is timed
     dynamo: bool = False  # whether PyTorch's newer exporter writes the ONNX file
+    has_default_opset: bool = False
 
     @property
     def feeds(self):
@@ -65,6 +66,10 @@ class Workload(NamedTuple):
             how = {"dynamic_shapes": (tuple(axes.values()),), "opset_version": 18, "external_data": False}
         else:
             how = {"dynamic_axes": axes, "opset_version": 17}
+        if self.has_default_opset:
+            del how["opset_version"]
+        if not any(axes.values()):
+            how.pop("dynamic_shapes", None)
         inputs, module = tuple(map(torch.from_numpy, feeds.values())), self.module(rewritten)
         with torch.no_grad():  # a twin must have the same names
             how["output_names"] = [f"output{i}" for i, _ in enumerate(tree_leaves(module(*inputs)))]

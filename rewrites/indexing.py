@@ -6,7 +6,7 @@ from typing import Any
 
 from eqsat.graph import Dim, Mismatch, dims
 from eqsat.graph.types import replaced
-from eqsat.ops import Concat, Pad, Pick, Slice, Split, Term
+from eqsat.ops import Concat, Op, Pad, Pick, Slice, Split, Term
 from eqsat.ops.facts import concrete
 from eqsat.ops.windows import END, WHOLE, Window, window, window_length
 from eqsat.rules import each, variable
@@ -19,7 +19,7 @@ from .families import INDEXING
 Windows = tuple[Window, ...]
 Sizes = tuple[int, ...]
 outer = variable("outer")
-JOINS = {2: (Concat,), 3: (Concat,)}
+JOINS: dict[int | None, tuple[Op, ...]] = {2: (Concat,), 3: (Concat,)}
 
 
 def indices_of(window: Window, length: Dim) -> range:

@@ -88,7 +88,7 @@ def opaque_shares(shares: Mapping[str, float]) -> str:
 
 def hindrances(outcome: Outcome) -> list[str]:
     """Remarks on what was left as it is."""
-    return [*_zeros(outcome), *_lost_types(outcome), *_constant_nodes(outcome.graph)]
+    return [*_zeros(outcome), *_lost_types(outcome), *_constant_nodes(outcome.graph, outcome.last.classes)]
 
 
 def _zeros(outcome: Outcome) -> Iterator[str]:
@@ -142,11 +142,13 @@ def _lost_types(outcome: Outcome) -> Iterator[str]:
         )
 
 
-def _constant_nodes(graph: Graph) -> Iterator[str]:
+def _constant_nodes(graph: Graph, classes: Mapping[str, int]) -> Iterator[str]:
     """Each node that depends on no input is there for the same reason as the first such node before it."""
     reasons = dict.fromkeys(("", *graph.constants), "")
     counts: Counter[str] = Counter()
     for node in graph.nodes:
+        if not any(name in classes for name in node.outputs):
+            continue  # a piece of a composite
         if all(name in reasons for name in node.reads) and not _only_names(graph, node):
             reason = next(filter(None, map(reasons.get, node.reads)), None) or _why_not_folded(graph, node)
             reasons.update(dict.fromkeys(filter(None, node.outputs), reason))

@@ -59,10 +59,10 @@ def lower(
     graph = as_graph(model, format)
     with about(model):
         interface.check_sizes(typical_sizes or {}, interface.dim_names(graph), ranges=True)
-        graph, format = retarget(graph, None, opset)
+        graph, written = retarget(graph, None, opset)
         apart = told_apart(graph)
-        plan = Plan([], cost_model(cost, format), Sizes(apart, typical_sizes), EXTRACTORS["default"], format)
-        return EGraph(Selector(lowering.lower(apart, None, graph.kept), format, plan.cost, plan.sizes), plan, Rounds())
+        plan = Plan([], cost_model(cost, written), Sizes(apart, typical_sizes), EXTRACTORS["default"], written)
+        return EGraph(Selector(lowering.lower(apart, None, graph.kept), written, plan.cost, plan.sizes), plan, Rounds())
 
 
 class EGraph:

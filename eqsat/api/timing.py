@@ -15,6 +15,7 @@ from eqsat.support.table import Row
 
 Model = TypeVar("Model")
 LOADS = 3  # a session has a bias of a few percent, so each model is loaded anew this often
+CACHE_BYTES = 64 << 20
 TURNS, SECONDS = 8, 0.3  # at least, for each model and load
 
 
@@ -55,9 +56,10 @@ def warm(graph: Graph, feeds: Feeds, threads: int, provider: str) -> Callable[[]
 
 
 def fastest(call: Callable[[], Any]) -> float:
-    """The least microseconds of a few calls."""
-    times, end = list[float](), time.perf_counter() + SECONDS / 10
-    while len(times) < 3 or time.perf_counter() < end:
+    """The least microseconds of a few calls of a layer. As in a model, each finds its weights out of the cache."""
+    times, end, others = list[float](), time.perf_counter() + SECONDS / 5, np.ones(CACHE_BYTES, np.uint8)
+    while len(times) < 4 or time.perf_counter() < end:
+        others.max()
         started = time.perf_counter()
         call()
         times.append(time.perf_counter() - started)

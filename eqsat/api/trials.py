@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,11 +12,13 @@ from eqsat.cost import Sizes
 from eqsat.cost.model import operators_in
 from eqsat.cost.profile import Profile
 from eqsat.formats.sketch import graph_of, tensor
+from eqsat.graph.types import FLOAT32
 from eqsat.ops import BiasedConv, Const, Term
 from eqsat.rules import Rule
 from eqsat.rules.patterns import names_in
 from eqsat.rules.rule import Function, instance
 from eqsat.search.pipeline import Outcome
+from eqsat.targets.target import Trials
 from eqsat.verify.feeds import generated
 
 WORTH_TELLING = 0.1  # of the cost
@@ -31,12 +33,11 @@ def alone(layer: Term, sizes: Sizes) -> Term:
     return Term(layer.op, sizes.resolved(layer.attrs), tuple(operands))
 
 
-def forms_of(layer: Term, trials: Sequence[Rule]) -> Iterator[tuple[Rule, Term]]:
-    for trial in (trial for trial in trials if trial.patterns[0].op is layer.op):
-        pairs = [*zip((*trial.patterns[0].args, *trial.patterns[0].attrs), (*layer.args, *layer.attrs))]
-        bindings = {wanted.attrs[0]: found for wanted, found in pairs if isinstance(wanted, Term)}
-        if all(isinstance(wanted, Term) or wanted == found for wanted, found in pairs):
-            yield from ((trial, new) for _, new in trial.rewrite(bindings | {"root": layer}))
+def form_of(layer: Term, trial: Rule) -> Term | None:
+    """What a rule over one operator makes of a layer that it matches."""
+    pairs = zip((*trial.patterns[0].args, *trial.patterns[0].attrs), (*layer.args, *layer.attrs))
+    bindings = {wanted.attrs[0]: found for wanted, found in pairs if isinstance(wanted, Term)}
+    return next((new for _, new in trial.rewrite(bindings | {"root": layer})), None)
 
 
 def described(layer: Term) -> str:
@@ -47,7 +48,7 @@ def described(layer: Term) -> str:
 
 @dataclass
 class Stopwatch:
-    trials: Sequence[Rule]
+    trials: Trials
     sizes: Sizes
     threads: int
     provider: str
@@ -67,7 +68,8 @@ class Stopwatch:
     def wins(self, trial: Rule, share: float, *values: Any) -> bool:
         """Whether it is the fastest trial for a match, and takes less than this share of the layer's time."""
         layer = alone(instance(trial.patterns[0], dict(zip(names_in(trial.patterns[0]), values))), self.sizes)
-        times = {each: self.microseconds(each.name, layer, form) for each, form in forms_of(layer, self.trials)}
+        forms = ((each, form_of(layer, each)) for each in self.trials.worth_timing(layer))
+        times = {each: self.microseconds(each.name, layer, form) for each, form in forms if form is not None}
         is_best = trial in times and trial is min(times, key=times.__getitem__)
         return is_best and times[trial] < share * self.microseconds("as it is", layer, layer)
 
@@ -76,21 +78,20 @@ class Stopwatch:
             guard = Function(partial(self.wins, trial, share), (*names_in(trial.patterns[0]),), "it measures faster")
             return replace(trial, guards=(*trial.guards, guard))
 
-        return [*map(timed, self.trials)]
+        return [*map(timed, self.trials.rules)]
 
 
-def prospects(outcome: Outcome, trials: Sequence[Rule]) -> Iterator[str]:
-    """What the prices expect of tuning."""
-    selector, gains, total = outcome.last.selector, dict[str, float](), 0.0
-
-    def price(term: Term) -> float:
-        return selector.cost.price(term, (), selector.sizes)
-
-    for term, _ in filter(None, map(selector.work, outcome.last.choice.candidates)):
-        for layer in operators_in(term.op.expanded(term.args, term.attrs) if term.op is BiasedConv else term):
-            if any(trial.patterns[0].op is layer.op for trial in trials) and layer.args[-1].facts.value:
-                if (key := described(layer := alone(layer, selector.sizes))) not in gains:
-                    gains[key] = price(layer) - min([price(layer), *(price(x) for _, x in forms_of(layer, trials))])
-                total += gains[key]
+def prospects(outcome: Outcome, trials: Trials) -> Iterator[str]:
+    """What tuning would probably gain."""
+    selector, total = outcome.last.selector, 0.0
+    operators = {rule.patterns[0].op for rule in trials.rules}
+    for candidate in outcome.last.choice.candidates if operators else ():
+        if work := selector.work(candidate):
+            parts = operators_in(
+                term.op.expanded(term.args, term.attrs) if (term := work[0]).op is BiasedConv else term
+            )
+            for layer in (part for part in parts if part.op in operators and part.args[-1].facts.value):
+                if all(x.facts.shape is not None and x.dtype == FLOAT32 for x in layer.args):
+                    total += candidate.cost * (1 - trials.expected_share(alone(layer, selector.sizes)))
     if total > WORTH_TELLING * outcome.cost:
         yield f"--tune would probably save {round(total / outcome.cost, 1):.0%} of the time on this machine"

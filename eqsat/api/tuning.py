@@ -15,15 +15,17 @@ from eqsat.graph import Graph
 from eqsat.ops.analysis import analyse
 from eqsat.ops.format import Feeds
 from eqsat.search.schedule import Plan
+from eqsat.select.storage import GROWTH, SPARE_BYTES
 from eqsat.support.errors import EqsatError
 from eqsat.support.files import PathLike, check_writable
 from eqsat.support.table import Row
-from eqsat.targets.onnx_runtime.winograd import WARNING
+from eqsat.targets.target import Trials
 from eqsat.verify.feeds import NoFeeds, Seeded
 
 # Of its own time alone, below which a layer's trial is taken. Among its neighbours a small gain may vanish.
 SHARES = (0.95, 0.75)
 LEAST_GAIN = 0.02
+NODE_BYTES = 24  # beside its names
 
 
 @dataclass(frozen=True)
@@ -44,13 +46,16 @@ class Tuning:
         if plan.format.name != "ONNX" or not runtime.has_onnxruntime():
             raise EqsatError("tuning times an ONNX result in onnxruntime, which must be installed, or a PyTorch model")
         provider, profile = runtime.provider_named(self.provider or "cpu"), self._profile()
-        trials = () if self.exact else plan.format.target.trials
+        trials = Trials() if self.exact else plan.format.target.trials
         stopwatch = Stopwatch(trials, pinned.sizes, self.threads, provider, profile, self.say)
         results = {"untuned": search(plan)}
         for share in SHARES:
-            results[f"tuned {share}"] = search(replace(pinned, rules=[*plan.rules, *stopwatch.rules(share)]))
-            if not any(trial.name in results[f"tuned {share}"].report.rules for trial in trials):
+            tuned = search(replace(pinned, rules=[*plan.rules, *stopwatch.rules(share)]))
+            if not _has_used(trials, tuned):
+                results["tuned"] = tuned
                 break
+            if _bytes_of(tuned.graph) <= _bytes_of(original) * max(plan.limits.growth or 0, GROWTH) + SPARE_BYTES:
+                results[f"tuned {share}"] = tuned
         if self.profile is not None:
             profile.save(self.profile)
         results = _distinct(results)
@@ -65,7 +70,7 @@ class Tuning:
             seconds, megabytes = runtime.footprint(graphs[name], feeds, self.threads, provider)
             rows[name] |= {"load_seconds": round(seconds, 2), "megabytes": megabytes and round(megabytes)}
         result = results[winner] if winner in results else search(replace(plan, rules=[]))
-        notes = [WARNING] if any(trial.name in result.report.rules for trial in trials) else []
+        notes = [trials.warning] if _has_used(trials, result) else []
         return self._reported(result, rows, winner, f"ONNX Runtime's {provider}", notes)
 
     def _in_pytorch(
@@ -104,6 +109,16 @@ class Tuning:
         remarks = [*result.report.remarks, suited, *notes]
         report = replace(result.report, timings={name: row for name, row in timings.items() if row}, remarks=remarks)
         return replace(result, report=report)
+
+
+def _has_used(trials: Trials, result: Result) -> bool:
+    return any(trial.name in result.report.rules for trial in trials.rules)
+
+
+def _bytes_of(graph: Graph) -> int:
+    """Roughly those of its file. A trial is written as many nodes, which extraction does not count as growth."""
+    names = sum(len(name) + 2 for node in graph.nodes for name in (node.op, node.name, *node.inputs, *node.outputs))
+    return names + NODE_BYTES * len(graph.nodes) + sum(value.nbytes for value in graph.constants.values())
 
 
 def _distinct(results: Mapping[str, Result]) -> dict[str, Result]:

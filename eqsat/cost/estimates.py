@@ -34,11 +34,7 @@ def multiply_adds(term: Term, sizes: Sizes) -> float:
     for part in operators_in(term):
         if part.op in PRODUCTS - {Gemm}:
             total += operations(part, sizes) * DENSE * (2 if part.op is MatMulInteger else 1)
-        elif (
-            part.op.expansion
-            and Trait.FUSED not in part.op.traits
-            and all(a.facts.shape is not None for a in part.args)
-        ):
+        elif part.op.expansion and len(part.args) > 1 and all(a.facts.shape is not None for a in part.args):
             total += multiply_adds(part.op.expanded(part.args, part.attrs), sizes)
     return total
 

@@ -70,9 +70,9 @@ class Sizes:
         return other
 
     def pinned(self) -> Sizes:
-        """As if the user had said that no other sizes occur."""
+        """As if the user had said that no other sizes occur, where they gave no range."""
         other = copy.copy(self)
-        other.told = {name: (size, size) for name, size in self.named.items()}
+        other.told = {name: (size, size) for name, size in self.named.items()} | self.told
         return other
 
     def extremes(self) -> list[Sizes]:
@@ -84,8 +84,8 @@ class Sizes:
             corners = [[end ^ (i == one) for i in range(len(ranges))] for one in ones for end in (0, 1)]
         points = [{name: ends[end] for (name, ends), end in zip(ranges.items(), corner)} for corner in corners]
         for share in (1 / 4, 1 / 2):  # of the way up, on a logarithmic scale
-            ends = ((name, max(self.named[name], 1), high) for name, (_, high) in ranges.items())
-            points.append({name: int(low * (high / low) ** share) for name, low, high in ends})
+            spans = ((name, max(self.named[name], 1), high) for name, (_, high) in ranges.items())
+            points.append({name: int(low * (high / low) ** share) for name, low, high in spans})
         return [self.at(point) for point in points if point]
 
     def _range(self, name: str) -> tuple[int, int]:

@@ -35,10 +35,10 @@ def _draw_scatter(p: Place) -> None:
 
 def _scatter_formula(dtype: DType, x: Array, indices: Array, updates: Array, axis: int) -> Array:
     result, length = x.copy(), x.shape[axis]
-    for source in np.ndindex(updates.shape):
+    for source, chosen, update in zip(np.ndindex(updates.shape), indices.flat, updates.flat):
         for index in range(-length, length):
             place = replaced(source, axis, index)
-            result[place] = where(compared("Equal", indices[source], index), updates[source], result[place])
+            result[place] = where(compared("Equal", chosen, index), update, result[place])
     return result
 
 

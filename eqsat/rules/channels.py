@@ -125,7 +125,8 @@ def _of_operator(term: Term, axis: int, definition: Definition, steps: list[int]
     if op is ops.Gather and term.attrs[0] == axis and args[1].rank == 1:
         return found.take(args[1].array, mode="wrap") if found.ndim else found
     if op is ops.Reshape:  # a flattened image has a run of items for each channel
-        count, rest = divmod(*concrete((term.shape[axis], sources[0][0].shape[sources[0][1]])))
+        items, channels = concrete((term.shape[axis], sources[0][0].shape[sources[0][1]]))
+        count, rest = divmod(items, channels)
         is_merged = not rest and dims.product(x.shape[place] for x, place in sources) == term.shape[axis]
         return (found.repeat(count) if found.ndim else found) if is_merged else None
     axes, is_filled = axes_of(op), dims.all_positive(args[0].shape[1:])

@@ -205,7 +205,7 @@ class WorkingGraph:
         for candidate in move.added.values():
             self._place(candidate)
         for old in move.pairs:
-            self.egraph.inherit_uses(old, move.added)
+            self.egraph.inherit_uses(old, [*move.added])
         for old, new in move.pairs.items():
             self.touched += self.users(old)
             replaced += self.join(old, new, cause)

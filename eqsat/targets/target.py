@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from eqsat.cost import CostModel
 from eqsat.graph import DType, Graph, Node
-from eqsat.ops import Op
+from eqsat.ops import Op, Term
 from eqsat.ops.format import Format
 from eqsat.rules import Rule
+
+
+class Trials(NamedTuple):
+    """Rules over one layer that pay on some machines only. `tune` takes them where they measure faster."""
+
+    rules: Sequence[Rule] = ()
+    # Each of these is asked about a layer at the typical sizes.
+    worth_timing: Callable[[Term], Sequence[Rule]] = lambda layer: ()
+    expected_share: Callable[[Term], float] = lambda layer: 1  # of its time, that the best of them probably leaves
+    warning: str = ""  # for the report of a result that has used one
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,7 +29,7 @@ class Target:
     prices: Callable[[Format], CostModel]  # the cost model "latency", for a model in this format
     rules: Sequence[Rule] = ()  # they select its kernels, and run beside the algebra's
     spellers: Sequence[Rule] = ()  # they give the only forms that it can run, so a user cannot skip them
-    trials: Sequence[Rule] = ()  # rules over one operator that pay on some machines only; `tune` times each match
+    trials: Trials = field(default_factory=Trials)
     # The pieces that the runtime fuses by itself, by an operator that each has and that is rare elsewhere.
     fusions: Mapping[Op, Sequence[Rule]] = field(default_factory=dict)
     # Of an ONNX operator, the opset, and the element type that it works on.
@@ -39,7 +50,7 @@ class Target:
         def kept(graph: Graph) -> list[Node]:
             return [*self.kept(graph), *self.looked_for(graph)]
 
-        return replace(self, kept=kept, trials=(), polished=lambda graph, shape_of: graph)
+        return replace(self, kept=kept, trials=Trials(), polished=lambda graph, shape_of: graph)
 
 
 def aimed(graph: Graph, format: Format, target: Target) -> tuple[Graph, Format]:

@@ -76,3 +76,28 @@ def test_points_are_not_broadcast_three_numbers_at_a_time():
     repeats = {"across": ints(1, 300, 1), "down": ints(300, 1, 1)}
     before = model(f"(float[300,1,3] a, float[1,300,3] b) => (float[300,300,3] y) {{ {nodes} }}", **repeats)
     assert "Tile" in operators(before)
+
+
+@pytest.mark.parametrize("product", ["MatMul(x, g)", "MatMul(g, x)"])
+def test_no_weight_is_copied_for_each_token(product):
+    shape = "n,1,256" if product == "MatMul(x, g)" else "n,256,1"
+    text = f"(float[{shape}] x, int64[n] i) => (float[{shape}] y) {{ g = Gather(w, i) y = {product} }}"
+    result = eqsat.optimize(before := model(text, w=normal(4, 256, 256) / 16))
+    assert not any(node.op == "Gather" and node.inputs[0] in result.graph.constants for node in result.graph.nodes)
+    assert_same(before, result.model, x=normal(5, *map(int, shape.split(",")[1:])), i=ints(3, -1, 0, 0, 2))
+
+
+def test_a_softmax_of_a_short_inner_axis_is_written_out():
+    before = model("(float[1,16,4,2100] x) => (float[1,16,4,2100] y) { y = Softmax<axis=1>(x) }")
+    result = eqsat.optimize(before)
+    assert "Softmax" not in result.report.operators_after
+    assert_same(before, result.model, x=30 * normal(1, 16, 4, 2100))
+
+
+def test_a_residual_sum_is_not_fused_into_the_slow_normalization():
+    text = (
+        "(float[n,m,384] x, float[n,m,384] z) => (float[n,m,384] y) { s = Add(x, z) y = LayerNormalization(s, w, w) }"
+    )
+    before = model(text, w=normal(384))
+    assert operators(before) == ["Sum", "LayerNormalization"]
+    assert operators(before, conservative=True) == ["Add", "LayerNormalization"]

@@ -57,10 +57,12 @@ def test_conservative_keeps_every_fusion_of_the_transformer_optimizer():
     assert after == before
 
 
-def test_a_quantizer_is_not_defeated_silently():
-    assert "4-bit quantizer" in remarks(layer()) and "--conservative" in remarks(layer())
-    result = eqsat.optimize(layer(), conservative=True)
-    assert counted(result.model)["MatMul"] == 1 and not result.report.remarks
+def test_a_large_weight_stays_in_the_matmul_that_a_quantizer_looks_for():
+    text = "(float[n,256] x) => (float[n,64] y) { p = MatMul(x, w) s = Mul(p, k) y = Add(s, b) }"
+    large = model(text, w=normal(256, 64), b=normal(64), k=np.float32(2))
+    assert counted(eqsat.optimize(large).model) == {"MatMul": 1, "Add": 1}
+    assert counted(eqsat.optimize(layer()).model)["Gemm"] == 1
+    assert counted(eqsat.optimize(layer(), conservative=True).model)["MatMul"] == 1
 
 
 def test_notes_do_not_lead_a_quantized_model_to_the_slow_normalization(tmp_path):

@@ -12,19 +12,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from eqsat.graph import Array, Dim, dims
+from eqsat.graph import Array, Dim, Shape, dims
 from eqsat.graph.constants import literal
 from eqsat.graph.types import FLOAT32, INT64
-from eqsat.ops import Add, Conv, Dims, Gather, Mod, Pad, Range, Reshape, Sliding, Term, Trait, Transpose, const
+from eqsat.ops import Add, Conv, Dims, Facts, Mod, Range, Sliding, Term, Trait, const
 from eqsat.ops.composites import composite
 from eqsat.ops.facts import concrete, of_type
+from eqsat.ops.layout import Concat, Gather, Pad, Reshape, Transpose
 from eqsat.ops.op import ref
+from eqsat.ops.products import DENSE
+from eqsat.ops.reductions import Ints
 from eqsat.rules import CONSTANT, ROUNDING, Rule, Stage, rule, variable, variables
 from eqsat.rules.guards import laid
 from eqsat.rules.ranges import MODERATE
+from eqsat.targets.target import Trials
 
-POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity; further ones cost too many digits
-FEWEST_CHANNELS = 16  # that could repay the transforms
+POINTS = (0, 1, -1, 2, -2)  # and infinity; further ones cost too many digits
+BAND = 128  # tiles, whose intermediate values stay in the cache
+FEWEST_CHANNELS = 32  # that could repay the transforms
 x, sliding = variables("x sliding")
 w = variable("w", CONSTANT)
 
@@ -78,7 +83,7 @@ EvaluatedKernel = composite(
 
 def _index(terms: Sequence[tuple[Term, Dim]]) -> Term:
     """The sum of each vector times its stride, with an axis for each."""
-    strided = (own * (n if isinstance(n, int) else Dims((n,), ())) for own, n in terms)
+    strided = (own if n == 1 else own * (n if isinstance(n, int) else Dims((n,), ())) for own, n in terms)
     return reduce(Add, [laid(own, len(terms) - 1 - axis) for axis, own in enumerate(strided)])
 
 
@@ -86,32 +91,93 @@ def _strides(sizes: Sequence[Dim], last: Dim = 1) -> list[Dim]:
     return [dims.product((*sizes[axis + 1 :], last)) for axis in range(len(sizes))]
 
 
-def by_tiles(tile: int, root: Term, x: Term, w: Term, sliding: Sliding) -> Term | None:
-    (outputs, inputs, *taps), (batch, _, *lengths) = concrete(w.shape), root.shape
-    tiles = tuple(min(tile, len(POINTS) + 2 - size) if size > 1 else 1 for size in taps)
-    if {*sliding.strides, *sliding.dilations} != {1} or min(tiles) < 1 or max(tiles) != tile or 0 in root.shape:
-        return None
-    own, counts = transforms(tiles, tuple(taps)), [dims.floordiv(n + t - 1, t) for n, t in zip(lengths, tiles)]
-    area, count = len(own.image), dims.product(counts)
-    padded = [n * t + size - 1 for n, t, size in zip(counts, tiles, taps)]
+class Tiling(NamedTuple):
+    tiles: Ints  # the size of one, along each axis
+    taps: Ints
+    sliding: Sliding
+    in_bands: bool  # a few tiles at a time, which suits a large image
+    by_points: bool  # a MatMul for each point, whose weight the runtime packs ahead; that suits a small one
+
+    def lengths(self, image: Shape) -> Shape:
+        return self.sliding.extent(image[1:-1], self.taps)
+
+    def counts(self, image: Shape) -> list[Dim]:
+        """Of the tiles along each axis. Those of a dilated convolution interleave."""
+        each = zip(self.lengths(image), self.tiles, self.sliding.dilations)
+        return [dims.floordiv(length + tile * step - 1, tile * step) * step for length, tile, step in each]
+
+
+def _windows(image: Term, tiling: Tiling) -> tuple[Term, Term]:
+    """The padded image as a list of pixels, and for each pixel of a window its place in each tile's window."""
+    counts, steps, (batch, *lengths, channels) = tiling.counts(image.shape), tiling.sliding.dilations, image.shape
+    padded = [n * tile + (size - 1) * step for n, tile, size, step in zip(counts, tiling.tiles, tiling.taps, steps)]
     pads = (
-        (before, after + n * t - length) for (before, after), n, t, length in zip(sliding.pads, counts, tiles, lengths)
+        (before, whole - length - before) for (before, _), whole, length in zip(tiling.sliding.pads, padded, lengths)
     )
-    image = Pad(Transpose(x, (0, *range(2, x.rank), 1)), ((0, 0), *pads, (0, 0)), "constant", literal(0, x.dtype))
-
-    within = (Range(0, t + size - 1, 1, INT64) for t, size in zip(tiles, taps))
-    starts = (Range(0, n * t, t, INT64) for n, t in zip(counts, tiles))
+    image = Pad(image, ((0, 0), *pads, (0, 0)), "constant", literal(0, image.dtype))
+    within, starts = [], []
+    for n, tile, size, step in zip(counts, tiling.tiles, tiling.taps, steps):
+        within.append(Range(0, (tile + size - 1) * step, step, INT64))
+        number = Range(0, n, 1, INT64)
+        starts.append(number * tile if step == 1 else number / step * (tile * step) + Mod(number, step))
     places = _index([*zip([*within, *starts], _strides(padded) * 2)])
-    windows = Gather(Reshape(image, (batch, dims.product(padded), inputs)), places, 1)
-    values = const(own.image, x.dtype) @ Reshape(windows, (batch, area, count * inputs))
-    products = Reshape(values, (batch, area, count, inputs)) @ Term(EvaluatedKernel, (tiles,), (w,))
-    tiled = const(own.result, x.dtype) @ Reshape(products, (batch, area, count * outputs))
+    places = Reshape(places, (dims.product(places.shape[: len(counts)]), dims.product(counts)))
+    return Reshape(image, (batch, dims.product(padded), channels)), places
 
-    pixels = []
-    for length, t, inner, outer in zip(lengths, tiles, _strides(tiles, count), _strides(counts)):
+
+def _tiles(pixels: Term, places: Term, kernel: Term, tiling: Tiling) -> Term:
+    """For each pixel of a tile, its value in each of these tiles."""
+    own, (batch, _, inputs), (area, count) = transforms(tiling.tiles, tiling.taps), pixels.shape, places.shape
+    values = const(own.image, pixels.dtype) @ Reshape(Gather(pixels, places, 1), (batch, area, count * inputs))
+    values = Reshape(values, (batch, area, count, inputs))
+    if tiling.by_points:
+        points = (const(point, INT64) for point in range(len(own.image)))
+        products = Concat([Gather(values, point, 1) @ Gather(kernel, point, 0) for point in points], 1)
+    else:
+        products = values @ kernel
+    return const(own.result, pixels.dtype) @ Reshape(products, (batch, area, count * kernel.shape[2]))
+
+
+def _convolved(image: Term, kernel: Term, tiling: Tiling) -> Term:
+    (pixels, places), counts = _windows(image, tiling), tiling.counts(image.shape)
+    count, bands = dims.product(counts), [places]
+    if tiling.in_bands and isinstance(count, int):
+        bands = [places[:, start : start + BAND] for start in range(0, count, BAND)]
+    parts = [_tiles(pixels, band, kernel, tiling) for band in bands]
+    tiled = Concat(parts, 2) if len(parts) > 1 else parts[0]
+    sources, strides = [], zip(_strides(tiling.tiles, count), _strides(counts))
+    for length, tile, step, (inner, outer) in zip(
+        tiling.lengths(image.shape), tiling.tiles, tiling.sliding.dilations, strides
+    ):
         place = Range(0, length, 1, INT64)
-        pixels.append((_index([(Mod(place, t), inner)]) + _index([(place / t, outer)]), 1))
-    result = Gather(Reshape(tiled, (batch, math.prod(tiles) * count, outputs)), _index(pixels), 1)
+        within = Mod(place if step == 1 else place / step, tile)
+        number = place / tile if step == 1 else place / (tile * step) * step + Mod(place, step)
+        sources.append((_index([(within, inner)]) + _index([(number, outer)]), 1))
+    return Gather(
+        Reshape(tiled, (image.shape[0], math.prod(tiling.tiles) * count, kernel.shape[2])), _index(sources), 1
+    )
+
+
+# The channels come last. The laws see only the transposes around it, and cancel those between layers.
+TiledConv = composite(
+    "TiledConv",
+    2,
+    ("tiling",),
+    lambda image, kernel, tiling: Facts(image.dtype, (image.dims[0], *tiling.lengths(image.dims), kernel.dims[2])),
+    _convolved,
+    traits=Trait.FUSED,
+    folds=lambda *_: False,
+    flops=lambda image, kernel, tiling: image[-1] * kernel[0] / math.prod(tiling.tiles) / DENSE,
+)
+
+
+def by_tiles(root: Term, x: Term, w: Term, sliding: Sliding, tile: int, in_bands: bool, by_points: bool) -> Term | None:
+    taps = concrete(w.shape[2:])
+    tiles = tuple(min(tile, len(POINTS) + 2 - size) if size > 1 else 1 for size in taps)
+    if set(sliding.strides) != {1} or min(tiles) < 1 or max(tiles) != tile or 0 in root.shape:
+        return None
+    image, tiling = Transpose(x, (0, *range(2, x.rank), 1)), Tiling(tiles, taps, sliding, in_bands, by_points)
+    result = Term(TiledConv, (tiling,), (image, Term(EvaluatedKernel, (tiles,), (w,))))
     return Transpose(result, (0, x.rank - 1, *range(1, x.rank - 1)))
 
 
@@ -121,12 +187,12 @@ def has_moderate_taps(w: Term) -> bool:
     return not nan and max(-low, high) <= MODERATE
 
 
-def winograd(tile: int, fewest_channels: int = FEWEST_CHANNELS) -> Rule:
+def winograd(tile: int, in_bands: bool = False, by_points: bool = False) -> Rule:
     return rule(
-        f"winograd-{tile}",
+        f"winograd-{tile}" + "-in-bands" * in_bands + "-by-points" * by_points,
         Conv(x, w, sliding, 1),
-        lambda root, x, w, sliding: by_tiles(tile, root, x, w, sliding),
-        when=[lambda w: min(w.shape[:2]) >= fewest_channels, has_moderate_taps],
+        lambda root, x, w, sliding: by_tiles(root, x, w, sliding, tile, in_bands, by_points),
+        when=[lambda x: not x.facts.value, has_moderate_taps],
         says=f"the same by tiles of {tile}",
         tags=ROUNDING,
         stage=Stage.MERGE,
@@ -136,7 +202,31 @@ def winograd(tile: int, fewest_channels: int = FEWEST_CHANNELS) -> Rule:
     )
 
 
-TRIALS = [*map(winograd, (2, 4))]  # larger tiles lose too many digits
-WARNING = (
-    "Winograd's convolution rounds more, by about 1e-5 of a layer's range, and a NaN or an infinity fills its tile"
+def expected_share(layer: Term) -> float:
+    """Of a layer's time. Few channels do not repay the transforms, and few tiles not the larger weights."""
+    if layer.attrs[1] != 1 or set(layer.attrs[0].strides) != {1}:
+        return 1
+    outputs, inputs, *taps = concrete(layer.args[1].shape)
+    if taps.count(3) < 2:
+        return 1
+    return min(0.39 + 16 / inputs + 16 / outputs + 64 / max(math.prod(concrete(layer.shape[2:])), 1), 1)
+
+
+def worth_timing(layer: Term) -> list[Rule]:
+    """Those that are worth timing on a convolution of static sizes."""
+    (outputs, inputs, *_), pixels = concrete(layer.args[1].shape), math.prod(concrete(layer.shape[2:]))
+    if min(inputs, outputs) < FEWEST_CHANNELS:
+        return []
+    is_wide, is_large = min(inputs, outputs) >= 4 * FEWEST_CHANNELS, pixels > 16 * BAND
+    ways = {(False, False): True, (True, False): is_large, (False, True): is_wide}
+    return [RULES[tile, *way] for tile in (4, 2) for way, suits in ways.items() if suits]
+
+
+WAYS = [(tile, *way) for tile in (2, 4) for way in ((False, False), (True, False), (False, True))]
+RULES = {way: winograd(*way) for way in WAYS}
+TRIALS = Trials(
+    [*RULES.values()],
+    worth_timing,
+    expected_share,
+    "Winograd's convolution rounds more, by about 1e-5 of a layer's range, and a NaN or an infinity fills its tile",
 )

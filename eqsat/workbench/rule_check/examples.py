@@ -7,7 +7,7 @@ import numpy as np
 from eqsat import ops
 from eqsat.formats.sketch import tensor
 from eqsat.graph import Graph
-from eqsat.graph.types import INT64
+from eqsat.graph.types import FLOAT32, INT64
 from eqsat.ops import Causal, Concat, Conv, ConvTranspose, MaskedSoftmax, MaxPool, Pad, Softmax, Term, Where
 from eqsat.ops.blocks import DepthToSpace, SpaceToDepth
 from eqsat.ops.bounds import Bounds
@@ -100,8 +100,8 @@ def _attentions() -> Iterator[Term]:
 
 
 def _pruned_layers() -> Iterator[Term]:
-    first, bias = np.float32([[1, 0, 2, 0], [-2, 0, 1, 0]]), np.float32([1, 2, -1, 0.5])
-    second = np.float32([[1, 2], [3, -1], [0, 0], [2, 1]])
+    first, bias = np.array([[1, 0, 2, 0], [-2, 0, 1, 0]], FLOAT32), np.array([1, 2, -1, 0.5], FLOAT32)
+    second = np.array([[1, 2], [3, -1], [0, 0], [2, 1]], FLOAT32)
     yield ops.Relu(tensor("x", ["m", 2]) @ ops.const(first) + bias) @ ops.const(second)
     hidden = ops.Relu(Conv(tensor("image", [1, 2, 3]), first.T[..., None]) + bias[:, None])
     taps = np.stack([second, second[:, ::-1]], -1)
@@ -110,7 +110,7 @@ def _pruned_layers() -> Iterator[Term]:
 
 
 def _gated_branches() -> Iterator[Term]:
-    x, w = tensor("x", [2, 2]), np.float32([[1, 2], [-1, 3]])
+    x, w = tensor("x", [2, 2]), np.array([[1, 2], [-1, 3]], FLOAT32)
     chosen = ops.Input("chosen", ops.Facts(INT64, (2, 1), Bounds(0, 1)))
     gates = Scatter(ops.Fill(0.0, (2, 2)), chosen, tensor("scores", [2, 1]), 1)
     yield from (gates[:, :1] * (x @ ops.const(w)), gates[:, 1:] * ops.Relu(x @ ops.const(w) + w[0]))
