@@ -21,9 +21,7 @@ from eqsat.rules.structures import Definition, structured
 from .common import a, axis, b, p, x, y
 from .families import PRODUCTS
 
-WORTHWHILE = (
-    0.75  # of the work as written; the other laws find the small gains, and without a second form of each value
-)
+WORTHWHILE = 0.75  # of the work as written; the other laws find the small gains, with no second form of each value
 MOST_PRODUCTS = 7  # the search for a path takes three times as long for each
 NEAR = 12  # operators behind a value, among which to look for a matrix that is mostly zeros
 total = any_of("total", (ops.ReduceSum, ops.ReduceMean))
@@ -145,9 +143,14 @@ def scattered_by_element(x: Term, y: Term, updates: Term, axis: int) -> Term:
 
 
 SUMS = [total(x), Diagonal(x)]
-law("sum-is-product", SUMS, "the two factors behind x, contracted at once", Reach(1, False))
+law("sum-is-product", SUMS, "the two factors behind the sum, contracted at once", Reach(1, False))
 law("contract", [a @ b, *SUMS], "its factors, contracted in the best order", Reach(MOST_PRODUCTS, False))
-law("skip-zeros", [a @ b, total(x)], "a scaling, a Gather, a ScatterAdd or a CumSum", Reach(1, True))
+law(
+    "skip-zeros",
+    [a @ b, total(x)],
+    "a scaling, a selection of rows, their sums by index, or a running sum",
+    Reach(1, True),
+)
 law(
     "contract-without-zeros",
     [a @ b, *SUMS, ScatterAdd(x, y, updates, axis)],
@@ -158,7 +161,7 @@ PRODUCTS.real(
     "norm-of-product",
     norm(x),
     norm_reordered,
-    "the product of the norms of the factors of x",
+    "the product of its factors' norms",
     bounded=lambda norm, x, definition: factors(squares(norm, x), definition, Reach(MOST_PRODUCTS, False)),
     keeps_gradients=False,
 )

@@ -68,7 +68,7 @@ def _lowered(graph: Graph, analysis: Analysis, is_main: bool, protected: Collect
     for name, value in graph.constants.items():
         term = Const(value if name in protected else _first_copy(value, weights))
         lowered.values[name], facts[name] = egraph.add(term), term.facts
-    pinned = set(graph.format.target.kept(graph))
+    pinned = {*graph.format.pinned(graph), *graph.format.target.kept(graph)}
     for node in graph.nodes:
         lowered.analysis.add(node)
         _add_node(lowered, node, node in pinned, any(name in protected for name in node.outputs))

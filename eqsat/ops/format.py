@@ -123,6 +123,10 @@ class Format(ABC):
         """For pricing a result that is differentiated: the inputs and other values to which no gradient goes."""
         return ()
 
+    def pinned(self, graph: Graph) -> Collection[Node]:
+        """Nodes that a file of this format must keep, although their meaning is known."""
+        return ()
+
     def aimed_at(self, target: Target) -> Format:
         other = copy.copy(self)
         other.target = target

@@ -139,11 +139,16 @@ def term_of(contraction: Contraction, path: Path, like: Term) -> Term:
             x = _multiplied(built(path.parts[0]), built(path.parts[1]), wanted(path))
         else:
             x = _applied(factor(path.parts[0]), path.step, built(path.parts[1]), contraction)
-        x = x.keeping(wanted(path))
-        return x._replace(term=x.term * contraction.scale) if path is smallest and contraction.scale != 1 else x
+        if path is smallest and abs(contraction.scale) < 1:
+            x = x._replace(term=x.term * contraction.scale)
+        return x.keeping(wanted(path))
 
-    smallest = min(parts(path), key=lambda part: elements(tuple(sizes[label] for label in wanted(part))))
+    # So that no value grows on the way, a scale below 1 comes first and any other last.
+    leaves = (part for part in parts(path) if not part.parts)
+    smallest = min(leaves, key=lambda part: elements(factor(part).term.shape))
     result = _spread(built(path), kept)
+    if abs(contraction.scale) >= 1 and contraction.scale != 1:
+        result = result * contraction.scale
     result = result if contraction.terms == 1 else result / contraction.terms
     for divisor in contraction.divisors:
         result = result / _spread(labelled(divisor), kept)

@@ -56,12 +56,12 @@ def judged(before, after, x, kind="float", opsets=(18, 18)):
     return judge.difference(model, result, judge.traces(model, [{"x": x}]), exact=opsets[0] != opsets[1])
 
 
-@pytest.mark.parametrize(("last", "is_right"), [("Sin", True), ("Cos", False)])
-def test_a_nan_excuses_only_what_depends_on_it(last, is_right):
+@pytest.mark.parametrize(("after", "is_right"), [("y = Sin(x)", True), ("a = Abs(x) y = Sin(a)", False)])
+def test_a_nan_does_not_excuse_the_number_that_a_guard_makes_of_it(after, is_right):
     before = (
         "r = Sqrt(x) s = Mul(r, r) n = IsNaN(s) t = Where(n, x, s) u = Abs(t) p = Neg(u) v = Where(n, p, u) y = Sin(v)"
     )
-    assert (judged(before, f"a = Abs(x) y = {last}(a)", np.float32([-1, 2])) is None) == is_right
+    assert (judged(before, after, np.float32([-1, 2])) is None) == is_right
 
 
 def test_only_a_float16_softplus_may_stop_overflowing():

@@ -109,12 +109,19 @@ def test_winograd_is_checked_and_proved(rule):
         ((13, 17), (3, 3), "pads=[2,3,2,3], dilations=[2,3]"),
         ((9, 10), (1, 3), "pads=[0,1,0,1]"),
         ((700,), (3,), "pads=[5,5], dilations=[5]"),
-        ((5, 6, 7), (3, 3, 3), "pads=[1,1,1,1,1,1]"),
     ],
 )
 @pytest.mark.parametrize("is_dynamic", [False, True])
 def test_winograd_in_the_runtime(name, lengths, taps, attrs, is_dynamic):
-    axes = ",".join(f"d{i}" if is_dynamic and i < 2 else str(n) for i, n in enumerate(lengths))
+    assert_tiled_alike(name, lengths, taps, attrs, is_dynamic)
+
+
+def test_winograd_on_a_volume():
+    assert_tiled_alike("winograd-2", (5, 6, 7), (3, 3, 3), "pads=[1,1,1,1,1,1]", True)
+
+
+def assert_tiled_alike(name, lengths, taps, attrs, is_dynamic):
+    axes = ",".join(f"d{i}" if is_dynamic else str(n) for i, n in enumerate(lengths))
     blank = ",?" * len(lengths)
     before = model(
         f"(float[n,3,{axes}] x) => (float[n,4{blank}] y) {{ y = Conv<{attrs}>(x, w) }}", w=normal(4, 3, *taps)

@@ -152,8 +152,11 @@ def test_optimal_proves_its_choice():
 
 
 def run_python(code: str, hash_seed: int = 0) -> str:
-    here = Path(__file__).parents[1]
-    env = os.environ | {"PYTHONHASHSEED": str(hash_seed), "PYTHONPATH": os.pathsep.join([str(here), str(here.parent)])}
+    here = Path(__file__).parent
+    env = os.environ | {
+        "PYTHONHASHSEED": str(hash_seed),
+        "PYTHONPATH": os.pathsep.join(map(str, (here, *here.parents[:2]))),
+    }
     return subprocess.run([sys.executable, "-c", code], env=env, check=True, capture_output=True, text=True).stdout
 
 

@@ -288,7 +288,10 @@ def test_an_edit_may_cost_a_layer_its_meaning(tmp_path):
 def test_a_padded_maximum_runs_although_rewriting_hides_its_range(tmp_path):
     zeros = lambda s: nets.branches(s, "Subtract", nets.dropout, nets.dropout)  # noqa: E731
     net = chain(IMAGE, zeros, nets.elementwise, lambda s: nets.pooling(s, "Max", 3, 1, 1), CONV)
-    result = eqsat.optimize(net.save(tmp_path / "net.wlnet"), skip="fill-is-expand")  # which would fold the pool
+    x = eqsat.rules.variable("x")
+    rules = eqsat.LIBRARY - "fill-is-expand"  # which would fold the pool
+    rules += [eqsat.rules.rule("always-zero", x - x, lambda x: eqsat.rules.filled(x, 0))]
+    result = eqsat.optimize(net.save(tmp_path / "net.wlnet"), rules=rules)
     assert "Pooling" in [node.op for node in analyse(result.graph).mismatches]
     check(result.graph, net)
 

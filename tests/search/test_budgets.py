@@ -64,9 +64,9 @@ def test_constants_that_do_not_fit_are_left_out_together():
 
 
 def test_weights_that_overflow_are_banned_together():
-    x = tensor("x", [2, 40])
+    x = tensor("x", [2, 80])
     for k in range(5):
-        x = Sin(x @ (normal(40, 40, seed=k) * np.float32(3e37)) * 100)
+        x = Sin(x @ (normal(80, 80, seed=k) * np.float32(3e37)) * 100)
     result = eqsat.optimize(x, rules="scale-into-columns", verify=False)
     assert result.report.operators_after["Mul"] == 5
     assert sum(round.number == 0 for round in result._rounds.rounds) == 2

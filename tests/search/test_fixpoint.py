@@ -32,15 +32,14 @@ CASES = {
     "the Size of an input, which the first extraction passes over": (
         model(
             """(float16[m] x) => (float16[m] y, int64 w, int64 n) {
-                s = Shape(x) e = Expand(x, s) y = Pow(e, zero) t = Shape(e) u = Add(t, none)
+                s = Shape(x) e = Expand(x, s) y = Neg(e) t = Shape(e) u = Add(t, none)
                 r = ReduceMean<axes=[0], keepdims=0>(u) w = Where(yes, one, r) n = Size(e) }""",
             13,
-            zero=np.float32(0),
             none=ints(0),
             yes=np.bool_(True),
             one=np.int64(1),
         ),
-        {"Pow": 1, "Size": 1},
+        {"Neg": 1, "Size": 1},
     ),
     "equal outputs of one Split": (
         model(
@@ -225,7 +224,7 @@ def test_losses_at_other_sizes_do_not_add_up():
     body = " ".join(f"y{i}{k} = MatMul(x{i}, w{i}{k})" for i, k in pairs)
     weights = {f"w{i}{k}": normal(4, 8, seed=3 * i + k) for i, k in pairs}
     before = model(f"({inputs}) => ({results}) {{ {body} }}", **weights)
-    result = eqsat.optimize(before, verify=False)
+    result = eqsat.optimize(before, verify=False, typical_sizes={"m": (1, 4096)})
     old, new = (
         eqsat.optimize(m, rules=(), typical_sizes={"m": 4096}).report.cost_before for m in (before, result.model)
     )

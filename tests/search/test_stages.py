@@ -119,7 +119,7 @@ def test_networkx():
 
 
 def test_a_class_without_a_name_goes_by_its_number():
-    result = eqsat.optimize((tensor("x", [3]) + 1) * 2 + 3)
+    result = eqsat.optimize((tensor("x", [3]) @ tensor("w", [3, 3]) + 1) * 2 + 3)
     place = re.search(r"%\d+", result.egraph.draw(limit=99).svg)[0]
     assert place in result.egraph.draw(place).svg
     with pytest.raises(EqsatError, match="no value of the input"):

@@ -1,5 +1,7 @@
 """A result is right with ONNX Runtime's optimizer on, as users run it."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -45,7 +47,7 @@ def test_a_true_normalization_can_still_be_fused():
 
 def test_a_result_that_the_runtime_gets_wrong_is_made_again_without_the_rule(monkeypatch):
     """As for a faulty fusion that eqsat does not know."""
-    monkeypatch.setattr(Onnx, "finished", lambda self, graph, original: graph)
+    monkeypatch.setattr(Onnx, "target", replace(Onnx.target, finished=lambda graph, original: graph))
     original = norm(keep=0, centred="Add(x, zero)")
     original.graph.initializer.extend(model("() => () {}", zero=np.float32(0)).graph.initializer)
     result = eqsat.optimize(original)

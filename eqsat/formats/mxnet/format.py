@@ -13,9 +13,9 @@ from eqsat.graph import Array, Constant, Graph, Node
 from eqsat.graph.types import BOOL, FLOATS, NUMBERS, UNKNOWN
 from eqsat.ops import Facts, Term
 from eqsat.ops.format import Attachment
-from eqsat.rules import Rule
 from eqsat.support.errors import EqsatError, printable
 from eqsat.support.files import entry_of, failure, is_free_for, replacing, scratch_beside
+from eqsat.targets.onnx_runtime import LIKE_ONNX_RUNTIME
 
 MAX_RANK = 5  # of MXNet's broadcasting kernels
 # Operators whose first result has the type of their first input, whatever their attributes.
@@ -26,6 +26,7 @@ class MXNet(Tabled):
     name = "MXNet"
     identity = "_copy"
     vocabulary = MXNET
+    target = replace(LIKE_ONNX_RUNTIME, spellers=[normal_forms.WEIGHT_BY_ROWS, normal_forms.BIAS_AS_VECTOR])
     impure = frozenset({"Dropout", "LeakyReLU"})
 
     def computes(self, value: Term) -> bool:
@@ -67,9 +68,6 @@ class MXNet(Tabled):
                 printable(f"the file does not say what shape '{vague[0]}' has; give it with --input-shapes")
             )
         return super().exportable(graph)
-
-    def rules(self) -> Sequence[Rule]:
-        return [normal_forms.WEIGHT_BY_ROWS, normal_forms.BIAS_AS_VECTOR]
 
     def remarks(self, graph: Graph) -> Sequence[str]:
         remarks = list(graph.source.remarks) if isinstance(graph.source, Symbol) else []

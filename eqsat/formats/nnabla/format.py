@@ -1,6 +1,7 @@
 """NNabla as a Format."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,15 @@ from eqsat.graph.interface import with_constant_defaults
 from eqsat.graph.types import FLOAT32, NUMBERS
 from eqsat.ops import Facts, Op, Term
 from eqsat.ops.format import Attachment, Scope
-from eqsat.rules import Rule
 from eqsat.support.errors import printable
+from eqsat.targets.onnx_runtime import LIKE_ONNX_RUNTIME
 
 
 class NNabla(Tabled):
     name = "NNabla"
     identity = "Identity"
     vocabulary = NNABLA
+    target = replace(LIKE_ONNX_RUNTIME, spellers=[normal_forms.EQUAL_RANKS, normal_forms.BIAS_AS_VECTOR])
     impure = frozenset({"BatchNormalization", "FusedBatchNormalization"})
 
     def meaning(self, node: Node, operands: Sequence[Term | None], scope: Scope) -> Term | None:
@@ -58,9 +60,6 @@ class NNabla(Tabled):
     def exportable(self, graph: Graph) -> Graph:
         """Without the other networks, nothing trains the parameters."""
         return super().exportable(with_constant_defaults(graph).pruned())
-
-    def rules(self) -> Sequence[Rule]:
-        return [normal_forms.EQUAL_RANKS, normal_forms.BIAS_AS_VECTOR]
 
     def remarks(self, graph: Graph) -> Sequence[str]:
         remarks = []

@@ -1,6 +1,7 @@
 """Relay as a Format."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ from eqsat.graph import Graph, Node
 from eqsat.graph.types import UNKNOWN
 from eqsat.ops import Facts
 from eqsat.ops.format import Attachment
-from eqsat.rules import Rule
 from eqsat.support.files import replacing
+from eqsat.targets.onnx_runtime import LIKE_ONNX_RUNTIME
 
 
 class Relay(Tabled):
     name = "Relay"
     vocabulary = RELAY
+    target = replace(LIKE_ONNX_RUNTIME, spellers=[normal_forms.WEIGHT_BY_ROWS])
 
     def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
         """The types that TVM inferred and printed, unless an edit has changed the operands."""
@@ -32,9 +34,6 @@ class Relay(Tabled):
 
     def is_random(self, node: Node) -> bool:
         return node.op.startswith("random.")
-
-    def rules(self) -> Sequence[Rule]:
-        return [normal_forms.WEIGHT_BY_ROWS]
 
     def remarks(self, graph: Graph) -> Sequence[str]:
         absent = graph.source.absent if isinstance(graph.source, Module) else {}

@@ -21,8 +21,8 @@ from eqsat.graph.types import FLOAT32
 from eqsat.ops import Facts, Sliding, Term
 from eqsat.ops.format import Attachment, Runner, Scope, Spelling
 from eqsat.ops.op import ref
-from eqsat.rules import Rule
 from eqsat.support.files import about, replacing
+from eqsat.targets.onnx_runtime import LIKE_ONNX_RUNTIME
 
 TEXT_SUFFIXES = (".wl", ".m", ".wls", ".txt")
 
@@ -36,6 +36,7 @@ class Wolfram(Tabled):
     name = "Wolfram"
     identity = "Identity"
     vocabulary = WOLFRAM
+    target = replace(LIKE_ONNX_RUNTIME, spellers=[normal_forms.WEIGHT_BY_ROWS, normal_forms.BIAS_AS_VECTOR])
 
     def computes(self, value: Term) -> bool:
         return value.dtype == FLOAT32
@@ -82,9 +83,6 @@ class Wolfram(Tabled):
 
     def exportable(self, graph: Graph) -> Graph:
         return super().exportable(replace(graph, source=None))
-
-    def rules(self) -> Sequence[Rule]:
-        return [normal_forms.WEIGHT_BY_ROWS, normal_forms.BIAS_AS_VECTOR]
 
     def remarks(self, graph: Graph) -> Sequence[str]:
         remarks = []
