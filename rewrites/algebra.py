@@ -7,19 +7,9 @@ import numpy as np
 from eqsat.graph.types import FLOATS, INTEGERS, finfo
 from eqsat.ops import AveragePool, Gather, MaxPool, Term
 from eqsat.ops.elementwise import Abs, Ceil, Floor, LeakyRelu, Mul, Reciprocal, Relu, Round, Sign, Sqrt
-from eqsat.rules import ROUNDING, SCALAR, Head, any_of, broadcast, full, ones, same_type, variable, zeros
+from eqsat.rules import RING, ROUNDING, SCALAR, SIGNED, Head, any_of, broadcast, full, ones, same_type, variable, zeros
 from eqsat.rules.guards import along, are_distinct, are_variables, is_smaller
-from eqsat.rules.ranges import (
-    MODERATE,
-    RING,
-    SIGNED,
-    is_bias,
-    is_finite,
-    is_moderate,
-    is_well_scaled,
-    magnitude,
-    never_shrinks,
-)
+from eqsat.rules.ranges import MODERATE, is_bias, is_finite, is_moderate, is_well_scaled, magnitude, never_shrinks
 
 from .common import a, affine, b, c, d, k, plus, product, v, w, x, y, z
 from .families import ALGEBRA
@@ -84,11 +74,11 @@ def commutes_with_scale(h: Head, x: Term, c: Term) -> bool:
     return is_finite(c) and (is_well_scaled(c) if h.op is AveragePool else c.value.summary.low > 0)
 
 
-simplify, explore, ring, real = ALGEBRA.simplify, ALGEBRA.explore, ALGEBRA.ring, ALGEBRA.real
+simplify, explore, ring, real, floats = ALGEBRA.simplify, ALGEBRA.explore, ALGEBRA.ring, ALGEBRA.real, ALGEBRA.floats
 
 explore("sub-constant", x - c, x + -c, dtypes=SIGNED | FLOATS)
 explore("sub-from-constant", c - x, -x + c, dtypes=SIGNED)
-explore("div-constant", x / c, x * (1 / c), when=is_finite, tags=ROUNDING, dtypes=FLOATS)
+floats("div-constant", x / c, x * (1 / c), when=is_finite)
 simplify("one-over", ones / x, broadcast(Reciprocal(x)), dtypes=FLOATS)
 simplify("mul-reciprocal", a * Reciprocal(b), a / b, tags=ROUNDING)
 simplify("round-twice", rounding(whole(x)), whole(x))
@@ -143,14 +133,7 @@ real(
 )
 real("scale-numerator", (c / x) * d, (c * d) / x, when=are_well_scaled)
 # A sum of many products has been rounded already, so a bias needs less care than another shift.
-explore(
-    "regroup-biases",
-    (product(a, b) + c) + d,
-    product(a, b) + (c + d),
-    when=[is_moderate, lambda d: is_bias(d)],
-    tags=ROUNDING,
-    dtypes=FLOATS,
-)
+floats("regroup-biases", (product(a, b) + c) + d, product(a, b) + (c + d), when=[is_moderate, lambda d: is_bias(d)])
 real("bias-into-one-product", (x @ y + a @ w) + c, x @ y + (a @ w + c), when=is_moderate)
 real(
     "bias-past-sum",
@@ -158,14 +141,7 @@ real(
     (product(a, w) + (c + d)) + y,
     when=[add_safely, is_moderate, lambda y: not y.facts.value],
 )
-explore(
-    "scale-biased-product",
-    (product(a, w) + c) * d,
-    product(a, w) * d + c * d,
-    when=is_moderate,
-    tags=ROUNDING,
-    dtypes=FLOATS,
-)
+floats("scale-biased-product", (product(a, w) + c) * d, product(a, w) * d + c * d, when=is_moderate)
 ring(
     "scale-two-products",
     (product(a, w) + second(b, v)) * c,

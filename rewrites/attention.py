@@ -3,7 +3,7 @@
 from functools import partial
 
 from eqsat.graph import dims
-from eqsat.graph.types import FLOATS, aligned
+from eqsat.graph.types import aligned
 from eqsat.ops import IsNaN, ReduceMax, ReduceSum, Softmax, Term, Where
 from eqsat.rules import FINITE, ROUNDING, Head, full, same_type, variables
 from eqsat.rules.ranges import MODERATE, WIDE, is_moderate
@@ -36,21 +36,14 @@ def is_wide(x: Term) -> bool:
     return x.dtype in WIDE
 
 
-simplify, explore, real = ATTENTION.simplify, ATTENTION.explore, ATTENTION.real
+simplify, rounds, real = ATTENTION.simplify, ATTENTION.rounds, ATTENTION.real
 
-simplify(
-    "softmax-ignores-shift",
-    softmax(plus(x, y)),
-    softmax(x),
-    when=[same_type(x), is_flat_along_softmax],
-    tags=ROUNDING,
-)
-simplify(
+rounds("softmax-ignores-shift", softmax(plus(x, y)), softmax(x), when=[same_type(x), is_flat_along_softmax])
+rounds(
     "softmax-ignores-maximum",
     softmax(x - ReduceMax(x, axes, True)),
     softmax(x),
     when=lambda softmax, axes: axes == softmax.attrs,
-    tags=ROUNDING,
 )
 simplify(
     "rows-sum-to-one",
@@ -59,7 +52,7 @@ simplify(
     when=lambda x, axis, axes: axes == (axis,) and dims.span(x.shape[axis])[0] > 0,
     tags=ROUNDING | FINITE,
 )
-unbiased = partial(explore, when=[is_same_for_every_key, is_moderate], tags=ROUNDING, dtypes=FLOATS, bounded=[a, b])
+unbiased = partial(ATTENTION.floats, when=[is_same_for_every_key, is_moderate], bounded=[a, b])
 unbiased("drop-key-bias", softmax(a @ (b + c)), softmax(a @ b))
 unbiased("drop-masked-key-bias", softmax(a @ (b + c) + mask), softmax(a @ b + mask))
 real(

@@ -18,11 +18,12 @@ from eqsat.ops.facts import concrete
 from eqsat.ops.layout import Concat, Gather, Pad, Reshape, Slice, Split, Transpose
 from eqsat.ops.products import subsampling
 from eqsat.ops.windows import END, WHOLE, Window, window
-from eqsat.rules import ROUNDING, Head, Stage, each, variable
+from eqsat.rules import ROUNDING, WIDE, Head, Stage, each, variable
+from eqsat.rules.family import regrouping
 from eqsat.rules.guards import along, are_distinct, laid, same_shapes
 from eqsat.rules.moves import distributed, reshaped, transposed
 from eqsat.rules.patterns import Call, calls
-from eqsat.rules.ranges import WIDE, differenced, holds_numbers, is_moderate, is_scale
+from eqsat.rules.ranges import holds_numbers, is_moderate, is_scale
 from eqsat.rules.windows import is_pointwise, never_empty, steps_of, unit_steps, with_pads
 
 from .common import a, b, c, conv, d, groups, lengths, method, other, p, pads, s, sliding, v, value, w, windows, x, y
@@ -125,32 +126,27 @@ def as_product(root: Term, h: Call) -> Term | None:
     return Reshape(Transpose(tokens @ Transpose(Reshape(w, w.shape[:2]), (1, 0)), (0, 2, 1)), root.shape)
 
 
+def smeared(w: Term, counts: Sequence[int], steps: Sequence[int]) -> Term:
+    """The sum of a kernel's shifts: along each spatial axis, so many of them by such a step."""
+    for axis, (count, step) in enumerate(zip(counts, steps), 2):
+        shifts = (replaced(((0, 0),) * w.rank, axis, (i * step, (count - 1 - i) * step)) for i in range(count))
+        w = reduce(Add, [Pad(w, shift, "constant", literal(0, w.dtype)) for shift in shifts]) if count > 1 else w
+    return w
+
+
 def upsampled_kernel(x: Term, lengths: Any, method: Interpolation, w: Term, sliding: Sliding) -> Term | None:
     """Repeating each place n times is a transposed convolution with n ones, and two convolutions compose."""
-    factors = concrete(
-        tuple(1 if new is None else dims.exact_quotient(new, old) or 0 for old, new in zip(x.shape, lengths))
-    )
+    ratios = (1 if new is None else dims.exact_quotient(new, old) or 0 for old, new in zip(x.shape, lengths))
     repeats = (method.spacing, method.rounding) in (("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"))
-    kernel, moves = concrete(w.shape[2:]), {*sliding.strides, *sliding.dilations}
+    factors, kernel = concrete(tuple(ratios)), concrete(w.shape[2:])
+    if method.mode != "nearest" or not repeats or factors[:2] != (1, 1) or 0 in factors:
+        return None
     pads = tuple((size - 1 - before, size - 1 - after) for size, (before, after) in zip(kernel, sliding.pads))
-    if (
-        method.mode != "nearest"
-        or not repeats
-        or factors[:2] != (1, 1)
-        or 0 in factors
-        or moves != {1}
-        or min(map(min, pads)) < 0
-    ):
+    if {*sliding.strides, *sliding.dilations} != {1} or min(map(min, pads)) < 0:
         return None
     flipped = Slice(Transpose(w, (1, 0, *range(2, w.rank))), (WHOLE, WHOLE, *(window(-1, -END, -1, n) for n in kernel)))
-    for axis, times in enumerate(factors):
-        shifts = (replaced(((0, 0),) * w.rank, axis, (i, times - 1 - i)) for i in range(times))
-        flipped = (
-            reduce(Add, [Pad(flipped, shift, "constant", literal(0, w.dtype)) for shift in shifts])
-            if times > 1
-            else flipped
-        )
-    return ConvTranspose(x, flipped, sliding._replace(strides=factors[2:], pads=pads), 1, (0,) * len(kernel))
+    wider = smeared(flipped, factors[2:], sliding.strides)
+    return ConvTranspose(x, wider, sliding._replace(strides=factors[2:], pads=pads), 1, (0,) * len(kernel))
 
 
 def then_pointwise(x: Term, w: Term, sliding: Sliding, v: Term, other: Sliding) -> Term | None:
@@ -181,11 +177,8 @@ def side_by_side(
 def padded_conv(h: Call, x: Term, pads: Any, value: Literal) -> Term | None:
     """Runtimes abort on a convolution over an empty image of more than three axes."""
     sliding, groups = h.head.attrs
-    return (
-        h.head.op(x, *h.operands[1:], with_pads(sliding, pads, value), groups)
-        if x.rank <= 5 or never_empty(x)
-        else None
-    )
+    is_safe = x.rank <= 5 or never_empty(x)
+    return h.head.op(x, *h.operands[1:], with_pads(sliding, pads, value), groups) if is_safe else None
 
 
 def as_larger_kernel(x: Term, size: int, w: Term, sliding: Sliding) -> Term | None:
@@ -245,21 +238,14 @@ real("factor-conv", conv(a, w) + conv(b, w), conv(a + b, w), when=[same_shapes, 
 real("bias-past-skip", (conv(x, w) + c) + x, (conv(x, w) + x) + c, when=is_moderate)
 beside = Conv(x, v, other, groups)
 real("bias-past-conv", (conv(x, w) + c) + beside, (conv(x, w) + beside) + c, when=is_moderate)
-real(
-    "compose-convs",
-    Conv(Conv(x, w, sliding, 1), v, other, 1),
-    then_pointwise,
-    "Conv(x, v @ w), where v is pointwise",
-    rounded=lambda x, w: differenced(x, w),
-    bounded=[x],
-)
+# In both, v is pointwise.
+real("compose-convs", Conv(Conv(x, w, sliding, 1), v, other, 1), then_pointwise, "Conv(x, v @ w)", **regrouping(x, w))
 real(
     "pointwise-into-conv",
     Conv(Conv(x, v, other, 1), w, sliding, 1),
     after_pointwise,
-    "Conv(x, w @ v), where v is pointwise",
-    rounded=lambda x, v: differenced(x, v),
-    bounded=[x],
+    "Conv(x, w @ v)",
+    **regrouping(x, v),
 )
 explore(
     "concat-of-convs",
@@ -352,8 +338,6 @@ real(
 )
 real("blocks-into-kernel", Conv(SpaceToDepth(x, size), w, sliding, 1), as_larger_kernel, "Conv(x, a larger kernel)")
 pixels = Concat(each(Slice(x, windows), same=[x]), 1)
-simplify(
-    "slices-into-kernel", Conv(pixels, w, sliding, 1), slices_into_kernel, "Conv(x, a larger kernel)", tags=ROUNDING
-)
+CONVOLUTIONS.rounds("slices-into-kernel", Conv(pixels, w, sliding, 1), slices_into_kernel, "Conv(x, a larger kernel)")
 batched = Reshape(Transpose(x, p), s)
 real("batch-is-dilation", Conv(batched, w, sliding, groups), as_dilation, "a dilated Conv of the whole image, laid out")

@@ -7,16 +7,14 @@ import numpy as np
 from eqsat.graph import Shape, dims
 from eqsat.graph.constants import SMALL
 from eqsat.graph.types import INT32, INT64, aligned, replaced
-from eqsat.ops import Cast, Concat, Expand, Gather, GatherElements, Mod, Range, Reshape, Slice, Term, Transpose, const
+from eqsat.ops import Cast, Concat, Expand, Gather, GatherElements, Range, Reshape, Slice, Term, const
 from eqsat.ops.windows import END, WHOLE
 from eqsat.rules import each, shaped, widened
-from eqsat.rules.moves import between, reshaped, sliced, transposed
+from eqsat.rules.moves import between, reshaped, sliced
 
-from .common import axis, c, d, fill, q, s, t, w, windows, x, y
+from .common import axis, c, d, fill, q, s, t, windows, x, y
 from .families import GATHERS, LAYOUT
 from .indexing import Windows, indices_of
-
-SWAP = (0, 2, 1)
 
 
 def gather_as_slice(root: Term, x: Term, c: Term, axis: int) -> Term | None:
@@ -73,22 +71,6 @@ def whole_rows(root: Term, x: Term, y: Term, axis: int) -> Term | None:
     return Gather(x, reshaped(y, (length,)), axis) if is_vector and is_whole else None
 
 
-def by_all_weights(x: Term, w: Term, y: Term) -> Term | None:
-    """`x @ w[y]`. One product with all the matrices is quicker than copying one for each item."""
-    if (x.rank, w.rank, y.rank) != (3, 3, 1) or x.shape[0] != y.shape[0] or 0 in (*w.shape, *x.shape):
-        return None
-    (items, rows, inner), (count, _, columns) = x.shape, w.shape
-    every = Reshape(x, (items * rows, inner)) @ Reshape(Transpose(w, (1, 0, 2)), (inner, count * columns))
-    by_item = transposed(Reshape(every, (items, rows, count, columns)), (0, 2, 1, 3))
-    places = Range(0, items * count, count, INT64) + Mod(Cast(y, INT64), count)
-    return Gather(Reshape(by_item, (items * count, rows, columns)), places, 0)
-
-
-def from_the_left(x: Term, w: Term, y: Term) -> Term | None:
-    flipped = by_all_weights(transposed(x, SWAP), Transpose(w, SWAP), y) if x.rank == w.rank == 3 else None
-    return None if flipped is None else transposed(flipped, SWAP)
-
-
 simplify, explore = GATHERS.simplify, GATHERS.explore
 
 explore("gather-is-slice", Gather(x, c, axis), gather_as_slice, "a Slice, where c counts upwards")
@@ -119,5 +101,3 @@ simplify(
 )
 LAYOUT.both("reshape-indices", Reshape(Gather(x, y, 0), s), reshape_indices, "Gather(x, Reshape(y), 0)")
 simplify("elements-are-rows", GatherElements(x, Expand(y, s), axis), whole_rows, "Gather(x, y as a vector)")
-GATHERS.real("gather-after-right-weights", x @ Gather(w, y, 0), by_all_weights, "(x @ all of w)[y]", spills=[x])
-GATHERS.real("gather-after-left-weights", Gather(w, y, 0) @ x, from_the_left, "(all of w @ x)[y]", spills=[x])

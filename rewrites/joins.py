@@ -16,16 +16,10 @@ from eqsat.rules.moves import joined, reshaped
 from eqsat.rules.patterns import Call, calls
 from eqsat.rules.ranges import SIGNED, has_finite_slope
 
-from .common import a, affine, axis, b, c, f, index, p, s, sizes, t, x, y
+from .common import a, affine, axis, b, c, f, index, p, s, sizes, t, x
 from .families import INDEXING, LAYOUT
 
 part = Pick(Split(x, axis, sizes), index)
-
-
-def operand_after_concat(affine: Head, x: Sequence[Term], y: Term, axis: int) -> Term | None:
-    if any(affine(part, y).shape != part.shape for part in x) or aligned(y.shape, x[0].rank)[axis] != 1:
-        return None
-    return affine(Concat(x, axis), y)
 
 
 def before_split(
@@ -88,22 +82,10 @@ def bias_after_concat(root: Term, h: Call, a: Term, c: Term) -> Term | None:
 explore, both = INDEXING.explore, INDEXING.both
 
 explore(
-    "unary-after-concat",
-    Concat(each(f(x), same=[f]), axis),
-    lambda f, x, axis: f(Concat(x, axis)),
-    "f(Concat(each(x), axis))",
-)
-explore(
     "constant-after-concat",
     Concat(each(affine(x, c), same=[affine]), axis),
     after_concat,
     "affine(Concat(each(x), axis), a vector)",
-)
-explore(
-    "operand-after-concat",
-    Concat(each(affine(x, y), same=[affine, y]), axis),
-    operand_after_concat,
-    "affine(Concat(each(x), axis), y)",
 )
 explore("bias-after-concat", calls("h", {2: (Concat,)}, a + c), bias_after_concat, "h(a, ...) + [c, ..., 0, ...]")
 explore(
@@ -148,9 +130,4 @@ LAYOUT.explore(
     reshape_before_concat,
     "Concat(each(Reshape(x)))",
 )
-LAYOUT.merge(
-    "reshape-before-split",
-    Reshape(part, s),
-    reshape_before_split,
-    "Split(Reshape(x)).index",
-)
+LAYOUT.merge("reshape-before-split", Reshape(part, s), reshape_before_split, "Split(Reshape(x)).index")

@@ -17,12 +17,11 @@ from eqsat.ops import Concat, Expand, Gather, Op, Pick, Reshape, Resize, Slice, 
 from eqsat.ops.declared import DECLARED
 from eqsat.ops.op import OPS
 from eqsat.ops.windows import WHOLE, Window
-from eqsat.rules import ROUNDING, Head, any_of, each, moves, widened
+from eqsat.rules import ROUNDING, WIDE, Head, any_of, each, moves, widened
 from eqsat.rules.family import Definer
 from eqsat.rules.guards import same_shapes
 from eqsat.rules.patterns import Call, calls, names_in
 from eqsat.rules.ranges import (
-    WIDE,
     differenced,
     has_finite_slope,
     is_moderate,
@@ -173,9 +172,8 @@ def shared(define: Definer, name: str, op: Op, move: Callable[[Term], Term], **m
     define(f"{name}-after-binary", op(move(a), move(b)), move(op(a, b)), **more)
 
 
-total = any_of(
-    "total", (ops.Add, ops.Sub, ops.Mul)
-)  # they take any operands, so they may run on items that are dropped
+# These take any operands, so they may run on items that are dropped.
+total = any_of("total", (ops.Add, ops.Sub, ops.Mul))
 selected = partial(shared, op=total, when=same_shapes, spills=[a, b])
 shared(LAYOUT.explore, "transpose", g, lambda x: Transpose(x, p))
 shared(LAYOUT.both, "reshape", g, lambda x: Reshape(x, s), when=same_shapes)
@@ -354,10 +352,15 @@ law(
 
 
 APART = frozenset([*named(f"unary binary {MOVERS}"), ops.Identity, Split])
-alike = calls("h", {arity: Others(arity, APART) for arity in (1, 2, 3)})
-INDEXING.explore(
-    "other-after-concat",
-    [Concat(each(h, same=[h.op, *h.args[1:]]), axis) for h in alike],  # type: ignore[list-item]
-    lambda h, x0, axis: moves.joined_first(h.head, x0, h.operands[1:], axis),
-    "h(Concat(each(x0)), ...)",
-)
+JOINING: dict[str, dict[int | None, Collection[Op]]] = {
+    "unary": {1: f.members},
+    "operand": {2: affine.members},
+    "other": {arity: Others(arity, APART) for arity in (1, 2, 3)},
+}
+for group, members in JOINING.items():
+    INDEXING.explore(
+        f"{group}-after-concat",
+        [Concat(each(h, same=[h.op, *h.args[1:]]), axis) for h in calls("h", members)],  # type: ignore[list-item]
+        lambda h, x0, axis: moves.joined_first(h.head, x0, h.operands[1:], axis),
+        "h(Concat(each(x0)), ...)",
+    )

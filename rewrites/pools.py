@@ -3,22 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import Any
 
 from eqsat import ops
 from eqsat.graph import Mismatch, dims
-from eqsat.graph.constants import Literal, literal
+from eqsat.graph.constants import Literal
 from eqsat.graph.types import aligned, replaced
 from eqsat.ops import Add, AveragePool, Concat, Conv, ConvTranspose, MaxPool, Pad, ReduceSum, Reshape, Sliding, Term
 from eqsat.ops.facts import concrete
 from eqsat.ops.windows import WHOLE, window
-from eqsat.rules import FINITE, ROUNDING, Head, any_of
+from eqsat.rules import FINITE, ROUNDING, WIDE, Head, any_of
+from eqsat.rules.family import regrouping
 from eqsat.rules.moves import reshaped, sliced
-from eqsat.rules.ranges import WIDE, differenced, holds_numbers, is_well_scaled
+from eqsat.rules.ranges import holds_numbers, is_well_scaled
 from eqsat.rules.windows import is_pointwise, never_empty, with_pads
 
 from .common import a, axes, b, conv, counts, groups, k, keep, kernel, other, pads, product, sliding, value, x, y
+from .convolutions import smeared
 from .families import CONVOLUTIONS, REDUCTIONS
 
 MOST_TAPS = 7  # along one axis; each takes a slice and a sum of its own
@@ -137,10 +138,7 @@ def pooled_kernel(x: Term, y: Term, other: Sliding, groups: int, kernel: tuple[i
     if wider >= math.prod(taps) * math.prod(sliding.strides):
         raise Mismatch("the wider kernel saves no work")
     concrete(x.shape[2:])  # a runtime may pool a dynamic axis that is shorter than the kernel, but not convolve it
-    y = y / math.prod(kernel)
-    for axis, (size, stride) in enumerate(zip(kernel, other.strides), 2):
-        shifts = (replaced(((0, 0),) * y.rank, axis, (i * stride, (size - 1 - i) * stride)) for i in range(size))
-        y = reduce(Add, [Pad(y, shift, "constant", literal(0, y.dtype)) for shift in shifts]) if size > 1 else y
+    y = smeared(y / math.prod(kernel), kernel, other.strides)
     return Conv(x, y, other._replace(strides=tuple(a * b for a, b in zip(other.strides, sliding.strides))), groups)
 
 
@@ -202,6 +200,8 @@ def padded_maximum(x: Term, pads: Any, value: Literal, kernel: tuple[int, ...], 
     return MaxPool(x, kernel, sliding) if never_empty(x) and has_no_empty_window(x, kernel, sliding) else None
 
 
+real = CONVOLUTIONS.real
+
 CONVOLUTIONS.simplify(
     "pool-of-one",
     pool(x),
@@ -241,14 +241,7 @@ CONVOLUTIONS.explore(
     when=[rises, has_no_empty_window, lambda sliding: max(sliding.strides) > 1],
     **AT_EXTREMES | {"tags": ROUNDING | FINITE},
 )
-CONVOLUTIONS.real(
-    "sum-before-conv",
-    total(conv(x, y)),
-    summed_first,
-    "conv(sums of x, y), at one place",
-    bounded=[x, y],
-    rounded=lambda x, y: differenced(x, y),
-)
+real("sum-before-conv", total(conv(x, y)), summed_first, "conv(sums of x, y), at one place", **regrouping(x, y))
 REDUCTIONS.real(
     "sum-before-bias",
     ReduceSum(product(a, b) + y, axes, keep),
@@ -256,22 +249,15 @@ REDUCTIONS.real(
     "ReduceSum(product(a, b)) + y * the count",
     bounded=[a, b, y],
 )
-CONVOLUTIONS.real(
+real(
     "pool-into-conv",
     AveragePool(Conv(x, y, other, groups), kernel, sliding, counts),
     pooled_kernel,
     "Conv(x, the mean of y's shifts) with longer strides",
-    rounded=lambda x, y: differenced(x, y),
-    bounded=[x, y],
+    **regrouping(x, y),
 )
-CONVOLUTIONS.real(
-    "merge-pools",
-    AveragePool(inner(x), kernel, sliding, counts),
-    as_one,
-    "AveragePool(x) with the product of the kernels",
-    bounded=[x],
-)
-CONVOLUTIONS.real(
+real("merge-pools", AveragePool(inner(x), kernel, sliding, counts), as_one, "one AveragePool of x", bounded=[x])
+real(
     "cascade-pools",
     pool(x),
     cascaded,

@@ -13,10 +13,11 @@ from eqsat.graph.types import FLOAT16, FLOATS, NUMBERS, aligned
 from eqsat.ops import Concat, Const, Div, Expand, MatMul, Mul, Neg, Pick, Reshape, Slice, Split, Sub, Term, Transpose
 from eqsat.ops.facts import concrete
 from eqsat.ops.windows import WHOLE, Window
-from eqsat.rules import FINITE, ROUNDING, Head, Kind, each, full, same_type, shaped, variable, widened, zeros
+from eqsat.rules import FINITE, RING, ROUNDING, Head, Kind, each, full, same_type, shaped, variable, widened, zeros
+from eqsat.rules.family import regrouping
 from eqsat.rules.guards import along, are_distinct, are_matrices, are_variables, fits_product, laid
 from eqsat.rules.moves import distributed, reshaped, reshaped_last, sliced, transposed
-from eqsat.rules.ranges import RING, differenced, is_moderate, is_scale, never_grows, never_shrinks
+from eqsat.rules.ranges import is_moderate, is_scale, never_grows, never_shrinks
 from eqsat.rules.structures import Definition
 
 from .common import a, axis, b, c, k, p, plus, s, t, v, w, windows, x, y, z
@@ -175,13 +176,8 @@ SHRINKS, GROWS = [is_plain, lambda k: never_grows(k)], [is_plain, lambda k: neve
 ring("scale-into-left", (a @ b) * k, (a * k) @ b, when=[*SHRINKS, fits_product], bounded=[a, b])
 ring("scale-out-of-product", [a @ (b * k), (a * k) @ b], (a @ b) * k, when=GROWS, bounded=[a, b])
 ring("scale-across-product", a @ (b * k), (a * k) @ b, when=SHRINKS, bounded=[a, b])
-REGROUPED: dict[str, Any] = {
-    "when": lambda a, b, x: are_matrices(a, b, x),
-    "bounded": [a, b, x],
-    "rounded": lambda a, b, x: differenced(a, b, x),
-}
-ring("associate-right", (a @ b) @ x, a @ (b @ x), **REGROUPED)
-ring("associate-left", a @ (b @ x), (a @ b) @ x, **REGROUPED)
+ring("associate-right", (a @ b) @ x, a @ (b @ x), when=lambda a, b, x: are_matrices(a, b, x), **regrouping(a, b, x))
+ring("associate-left", a @ (b @ x), (a @ b) @ x, when=lambda a, b, x: are_matrices(a, b, x), **regrouping(a, b, x))
 ring("factor-left", plus(x @ a, x @ b), x @ plus(a, b), when=are_alike, bounded=[a, b, x])
 ring("factor-right", plus(a @ x, b @ x), plus(a, b) @ x, when=are_alike, bounded=[a, b, x])
 # In float16 only weights meet, since folding sees whether they overflow.

@@ -74,9 +74,7 @@ simplify(
     ),
     tags=ROUNDING,
 )
-simplify(
-    "sum-is-mean", ReduceSum(x, axes, keep) / k, ReduceMean(x, axes, keep), when=is_count, tags=ROUNDING, dtypes=WIDE
-)
+REDUCTIONS.rounds("sum-is-mean", ReduceSum(x, axes, keep) / k, ReduceMean(x, axes, keep), when=is_count, dtypes=WIDE)
 real(
     "scale-out-of-sum",
     linear(x * c),

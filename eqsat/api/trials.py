@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from eqsat.cost import Sizes
 from eqsat.cost.model import operators_in
 from eqsat.cost.profile import Profile
 from eqsat.formats.sketch import graph_of, tensor
-from eqsat.graph.types import FLOAT32
+from eqsat.graph import Mismatch
 from eqsat.ops import BiasedConv, Const, Term
 from eqsat.rules import Rule
 from eqsat.rules.patterns import names_in
@@ -91,7 +92,7 @@ def prospects(outcome: Outcome, trials: Trials) -> Iterator[str]:
                 term.op.expanded(term.args, term.attrs) if (term := work[0]).op is BiasedConv else term
             )
             for layer in (part for part in parts if part.op in operators and part.args[-1].facts.value):
-                if all(x.facts.shape is not None and x.dtype == FLOAT32 for x in layer.args):
+                with suppress(Mismatch):  # the layer may not fit the typical sizes
                     total += candidate.cost * (1 - trials.expected_share(alone(layer, selector.sizes)))
     if total > WORTH_TELLING * outcome.cost:
         yield f"--tune would probably save {round(total / outcome.cost, 1):.0%} of the time on this machine"

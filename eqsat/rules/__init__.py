@@ -3,6 +3,7 @@
 from eqsat.rules.guards import broadcast, filled, full, same_type, shaped, widened, zeros_like
 from eqsat.rules.multi import multi_rule
 from eqsat.rules.patterns import CONSTANT, FILL, ONES, SCALAR, ZEROS, Head, Kind, any_of, each, variable, variables
+from eqsat.rules.ranges import RING, SIGNED, WIDE
 from eqsat.rules.rule import Rule, RuleError, Stage, Tag, rule
 from eqsat.rules.ruleset import RuleSet
 from eqsat.rules.schedule import DEFAULT_SCHEDULE, Repeat, Saturate
@@ -16,8 +17,11 @@ __all__ = [
     "FILL",
     "FINITE",
     "ONES",
+    "RING",
     "ROUNDING",
     "SCALAR",
+    "SIGNED",
+    "WIDE",
     "ZEROS",
     "Head",
     "Kind",

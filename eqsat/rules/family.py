@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from eqsat.graph.types import FLOATS
 from eqsat.ops import Term
-from eqsat.rules.ranges import RING, WIDE
-from eqsat.rules.rule import Rule, Stage, Tag, rule
+from eqsat.rules.ranges import RING, WIDE, differenced
+from eqsat.rules.rule import Function, Rule, Stage, Tag, rule
 
 Definer = Callable[..., Rule]  # takes a name, a pattern, a result, how a computed result reads, and `rule`'s options
 
@@ -21,6 +22,8 @@ class Family:
         self.both = self._definer(stage=Stage.EXPLORE | Stage.MERGE)
         self.ring = self._definer(stage=Stage.EXPLORE, tags=Tag.ROUNDING, dtypes=RING)  # holds for integers too
         self.real = self._definer(stage=Stage.EXPLORE, tags=Tag.ROUNDING, dtypes=WIDE)
+        self.floats = self._definer(stage=Stage.EXPLORE, tags=Tag.ROUNDING, dtypes=FLOATS)  # for float16 too
+        self.rounds = self._definer(tags=Tag.ROUNDING)  # and simplifies
 
     def _definer(self, **preset: Any) -> Definer:
         def define(
@@ -30,3 +33,8 @@ class Family:
             return self.rules[-1]
 
         return define
+
+
+def regrouping(*factors: Term) -> dict[str, Any]:
+    """The options of a rule that multiplies these in another order, which could overflow or cancel."""
+    return {"bounded": factors, "rounded": Function(differenced, tuple(each.attrs[0] for each in factors), "factors")}

@@ -1,6 +1,6 @@
 """A branch that is multiplied by a gate of mostly zeros, computed on the other rows alone."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from fractions import Fraction
 from functools import reduce
 from itertools import islice
@@ -130,6 +130,16 @@ class Branch:
         return done[key]
 
 
+def on_rows(is_open: Term, share: Fraction, name: str, compute: Callable[[Term], Term]) -> Term:
+    """What `compute` gives for the indices of the open rows, with zeros for the others. `name` is for their number."""
+    (rows,), ones = is_open.shape, ops.Cast(is_open, INT64)
+    count = dims.expecting(name, dims.floordiv(rows * share.numerator, share.denominator))
+    taken = compute(Term(Compress, (count,), (ops.Range(0, rows, 1, INT64), is_open)))
+    # The open rows are numbered from 1, and the others get the zeros in row 0.
+    table = ops.Concat([filled(taken, 0, (1, *taken.shape[1:])), taken], 0)
+    return ops.Gather(table, CumSum(ones, 0, False, False) * ones, 0)
+
+
 def routed(root: Term, gate: Term, y: Term, definition: Definition) -> Term | None:
     """`gate * y`. A row with a NaN is computed whatever its gate, so that no NaN is lost."""
     if y.rank < 2 or y.facts.value or gate.shape != (*y.shape[:-1], 1):
@@ -139,12 +149,7 @@ def routed(root: Term, gate: Term, y: Term, definition: Definition) -> Term | No
     branch = Branch(y, gate, definition)
     if not branch.sources or not any(term.op is ops.MatMul for term in branch.steps.values()):
         return None
-    rows, is_shut = branch.rows, ops.Equal(reshaped(gate, (branch.rows,)), 0)
+    is_shut = ops.Equal(reshaped(gate, (branch.rows,)), 0)
     missing = (ops.IsNaN(ops.ReduceSum(branch.matrix(x), (1,), False)) for x in branch.sources.values())
     is_open = reduce(ops.Or, missing, ~is_shut)
-    count = dims.expecting(f"rows{key_of(root)}", dims.floordiv(rows * share.numerator, share.denominator))
-    taken = branch.on(Term(Compress, (count,), (ops.Range(0, rows, 1, INT64), is_open)))
-    # The open rows are numbered from 1, and the others get the zeros in row 0.
-    ones = ops.Cast(is_open, INT64)
-    table = ops.Concat([filled(y, 0, (1, y.shape[-1])), taken], 0)
-    return gate * reshaped(ops.Gather(table, CumSum(ones, 0, False, False) * ones, 0), y.shape)
+    return gate * reshaped(on_rows(is_open, share, f"rows{key_of(root)}", branch.on), y.shape)

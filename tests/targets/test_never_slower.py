@@ -80,9 +80,9 @@ def test_points_are_not_broadcast_three_numbers_at_a_time():
 
 @pytest.mark.parametrize("product", ["MatMul(x, g)", "MatMul(g, x)"])
 def test_no_weight_is_copied_for_each_token(product):
-    shape = "n,1,256" if product == "MatMul(x, g)" else "n,256,1"
+    shape = "n,1,1024" if product == "MatMul(x, g)" else "n,1024,1"
     text = f"(float[{shape}] x, int64[n] i) => (float[{shape}] y) {{ g = Gather(w, i) y = {product} }}"
-    result = eqsat.optimize(before := model(text, w=normal(4, 256, 256) / 16))
+    result = eqsat.optimize(before := model(text, w=normal(4, 1024, 1024) / 32))
     assert not any(node.op == "Gather" and node.inputs[0] in result.graph.constants for node in result.graph.nodes)
     assert_same(before, result.model, x=normal(5, *map(int, shape.split(",")[1:])), i=ints(3, -1, 0, 0, 2))
 

@@ -204,7 +204,7 @@ def winograd(tile: int, in_bands: bool = False, by_points: bool = False) -> Rule
 
 def expected_share(layer: Term) -> float:
     """Of a layer's time. Few channels do not repay the transforms, and few tiles not the larger weights."""
-    if layer.attrs[1] != 1 or set(layer.attrs[0].strides) != {1}:
+    if layer.dtype != FLOAT32 or layer.attrs[1] != 1 or set(layer.attrs[0].strides) != {1}:
         return 1
     outputs, inputs, *taps = concrete(layer.args[1].shape)
     if taps.count(3) < 2:

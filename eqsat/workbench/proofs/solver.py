@@ -11,6 +11,7 @@ from eqsat.workbench.proofs.scalars import Claim
 from eqsat.workbench.proofs.theories import Expr, Floats, Reals, Theory
 
 MARGIN, REACH = 1 / 16, 16  # a counterexample over the reals shows best if it differs so much, at inputs so small
+STUCK = 20_000  # milliseconds; some of z3's loops do not count their work
 
 
 class Answer(NamedTuple):
@@ -76,7 +77,7 @@ def _refinements(theory: Theory) -> Iterator[list[Expr]]:
 
 def _solved(theory: Theory, constraints: list[Expr], effort: int) -> tuple[Any, Any]:
     solver = z3.Solver(ctx=theory.context)
-    solver.set(rlimit=effort)
+    solver.set(rlimit=effort, timeout=STUCK)
     solver.add(*constraints)
     outcome = solver.check()
     return outcome, solver.model() if outcome == z3.sat else None

@@ -116,6 +116,12 @@ def _gated_branches() -> Iterator[Term]:
     yield from (gates[:, :1] * (x @ ops.const(w)), gates[:, 1:] * ops.Relu(x @ ops.const(w) + w[0]))
 
 
+def _chosen_weights() -> Iterator[Term]:
+    weights = ops.const(np.arange(-3, 5, dtype=FLOAT32).reshape(2, 2, 2))
+    chosen = ops.Gather(weights, ops.Input("chosen", ops.Facts(INT64, (2,), Bounds(-2, 1))), 0)
+    yield from (tensor("x", [2, 1, 2]) @ chosen, chosen @ tensor("y", [2, 2, 1]))
+
+
 def _banded_attentions() -> Iterator[Term]:
     q, k, v, seen = tensor("q", [2, 1]), tensor("k", [1, 2]), tensor("v", [2, 1]), np.tri(2, dtype=bool)
     for low in (-np.inf, -1e9):
@@ -130,6 +136,7 @@ BY_RULE = {
     "drop-dead-channels": _pruned_layers,
     "skip-closed-rows": _gated_branches,
     **dict.fromkeys(("skip-masked-keys", "skip-unselected-keys", "skip-filled-keys"), _banded_attentions),
+    **dict.fromkeys(("route-to-right-weights", "route-to-left-weights"), _chosen_weights),
     "rotary": _rotations,
     "conv-as-image": _sequence_convolutions,
     "fuse-blocks": _block_shuffles,

@@ -249,6 +249,7 @@ def test_a_rule_keeps_gradients_where_it_says_so(name):
 
 # The other marks are for ties that only rounding makes, or on groups of a law that have no operator with a pole.
 MARKED = [rule.name for rule in LIBRARY.only(["logic", "composites", "attention"]) if rule.keeps_gradients is not True]
+MARKED.remove("guard-after-product")  # its mark is for a row that is masked throughout, which is never drawn
 MARKED += ["fill-by-range", "merge-reductions", "pad-into-max-pool", "unary-before-split", "gather-after-other"]
 MARKED += ["resize-after-unary", "resize-after-binary", "resize-after-other"]
 
