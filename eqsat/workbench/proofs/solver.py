@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import z3
 
+from eqsat.graph.types import FLOATS
 from eqsat.ops.formulas import VARIABLE
 from eqsat.workbench.proofs.scalars import Claim
 from eqsat.workbench.proofs.theories import Expr, Floats, Reals, Theory
@@ -49,6 +50,8 @@ def _failure(theory: Theory, claim: Claim, finite: bool) -> Iterator[Expr]:
     """The old side has a value, and the new side has none or another."""
     differ = theory.differ(theory.values[claim.old], theory.values[claim.new], claim.lines[claim.old].dtype)
     before, after = theory.defined[claim.old], theory.defined[claim.new]
+    if isinstance(theory, Reals) and theory.missing and claim.lines[claim.old].dtype in FLOATS:
+        yield z3.Not(theory.is_missing(claim.old))
     yield differ if after is None else z3.Or(differ, z3.Not(after))
     if before is not None:
         yield before

@@ -204,6 +204,23 @@ class Reals(Theory):
         super().__init__()
         self._old, self._finite = old, finite
         self._extremes: dict[str, Expr] = {}
+        self.missing: dict[int, Expr] = {}  # for the lines that a test for NaN has asked about
+
+    def is_missing(self, index: int) -> Expr:
+        """Whether a line is NaN because a variable is. Arithmetic hands that on, and of other functions it is open."""
+        if index not in self.missing:
+            line = self._lines[index]
+            flags = [self.is_missing(i) for i in line.args if self._lines[i].dtype in FLOATS]
+            if line.op == "Where":
+                found = z3.If(self.values[line.args[0]], *flags)
+            elif line.op in (*ARITHMETIC, "Div", "Exp"):
+                found = z3.Or(*flags)
+            elif line.op == LITERAL:
+                found = self.number(math.isnan(number_of(line.attrs[0])), BOOL)
+            else:
+                found = self.uninterpreted("missing", [polynomial(self.values[index]), *flags], self.sort(BOOL))
+            self.missing[index] = found
+        return self.missing[index]
 
     def add(self, line: Line) -> None:
         super().add(line)
@@ -272,7 +289,7 @@ class Reals(Theory):
         x = args[0]
         match line.op:
             case "IsNaN":
-                return self.number(False, BOOL) if self._finite else None
+                return self.number(False, BOOL) if self._finite else self.is_missing(line.args[0])
             case "Floor":
                 return z3.ToReal(z3.ToInt(x))
             case "Ceil":
