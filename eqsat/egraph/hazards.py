@@ -16,6 +16,7 @@ class Danger(Enum):
     """Each value says it of the term in braces."""
 
     HUGE = "the graph can make {} huge or infinite, and the result would be NaN"
+    EMPTY = "{} is empty, and a factor that left a sum of no items would turn its 0 into NaN"
     CANCELLATION = "{} may be exact data, of which the original takes a difference before it rounds"
     STEP = "the rule changes rounding, and the last bit of {} can decide a floor, a comparison or an unknown operator"
     NOT_FINITE = "the rule assumes finite values, and the graph may make {} infinite or NaN"
@@ -32,6 +33,8 @@ def hazard(egraph: EGraphState, rule: Rule, bindings: Bindings) -> Hazard | None
     for term in rule.bounded_values(bindings):
         if may_be_huge(egraph, egraph.add(term)):
             return Hazard(Danger.HUGE, term)
+        if term.dtype in FLOATS and 0 in (term.facts.shape or ()):
+            return Hazard(Danger.EMPTY, term)
     for term in rule.rounded_values(bindings):
         if term.dtype in FLOATS and not term.facts.value and noise(egraph, egraph.add(term)) is Noise.NONE:
             return Hazard(Danger.CANCELLATION, term)

@@ -131,8 +131,8 @@ def _tiles(pixels: Term, places: Term, kernel: Term, tiling: Tiling) -> Term:
     values = const(own.image, pixels.dtype) @ Reshape(Gather(pixels, places, 1), (batch, area, count * inputs))
     values = Reshape(values, (batch, area, count, inputs))
     if tiling.by_points:
-        points = (const(point, INT64) for point in range(len(own.image)))
-        products = Concat([Gather(values, point, 1) @ Gather(kernel, point, 0) for point in points], 1)
+        points = range(len(own.image))
+        products = Concat([values[:, i : i + 1] @ Gather(kernel, const(i, INT64), 0) for i in points], 1)
     else:
         products = values @ kernel
     return const(own.result, pixels.dtype) @ Reshape(products, (batch, area, count * kernel.shape[2]))
