@@ -79,7 +79,7 @@ class Stopwatch:
             guard = Function(partial(self.wins, trial, share), (*names_in(trial.patterns[0]),), "it measures faster")
             return replace(trial, guards=(*trial.guards, guard))
 
-        return [*map(timed, self.trials.rules)]
+        return [*map(timed, self.trials.rules), *self.trials.helpers]
 
 
 def prospects(outcome: Outcome, trials: Trials) -> Iterator[str]:

@@ -17,6 +17,7 @@ class Trials(NamedTuple):
     """Rules over one layer that pay on some machines only. `tune` takes them where they measure faster."""
 
     rules: Sequence[Rule] = ()
+    helpers: Sequence[Rule] = ()  # they work on what those give, and are not timed
     # Each of these is asked about a layer at the typical sizes.
     worth_timing: Callable[[Term], Sequence[Rule]] = lambda layer: ()
     expected_share: Callable[[Term], float] = lambda layer: 1  # of its time, that the best of them probably leaves

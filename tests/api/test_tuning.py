@@ -15,7 +15,7 @@ RULES = {rule.name: rule for rule in TRIALS.rules}
 
 def layers(side="H,W", channels=32):
     conv = "Conv<pads=[1,1,1,1]>"
-    nodes = f"c = {conv}(x, v, b) r = Relu(c) y = {conv}(r, w, b)"
+    nodes = f"c = {conv}(x, v, b) r = Relu(c) d = {conv}(r, w, b) e = Add(d, x) y = Relu(e)"
     v, w = (normal(channels, channels, 3, 3, seed=seed) / 17 for seed in (0, 1))
     shape = f"float[n,{channels},{side}]"
     return model(f"({shape} x) => ({shape} y) {{ {nodes} }}", v=v, w=w, b=normal(channels))

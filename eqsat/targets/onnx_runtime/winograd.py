@@ -14,6 +14,7 @@ from numpy.polynomial.polynomial import polyfromroots
 
 from eqsat.graph import Array, Dim, Shape, dims
 from eqsat.graph.constants import literal
+from eqsat.graph.layouts import inverse
 from eqsat.graph.types import FLOAT32, INT64
 from eqsat.ops import Add, Conv, Dims, Facts, Mod, Range, Sliding, Term, Trait, const
 from eqsat.ops.composites import composite
@@ -30,7 +31,7 @@ from eqsat.targets.target import Trials
 POINTS = (0, 1, -1, 2, -2)  # and infinity; further ones cost too many digits
 BAND = 128  # tiles, whose intermediate values stay in the cache
 FEWEST_CHANNELS = 32  # that could repay the transforms
-x, sliding = variables("x sliding")
+x, sliding, tiling, perm, kernel = variables("x sliding tiling perm kernel")
 w = variable("w", CONSTANT)
 
 
@@ -222,10 +223,20 @@ def worth_timing(layer: Term) -> list[Rule]:
     return [RULES[tile, *way] for tile in (4, 2) for way, suits in ways.items() if suits]
 
 
+# With this, a residual sum with `x` can keep the channels last too.
+UNTRANSPOSE = rule(
+    "untranspose",
+    Term(TiledConv, (tiling,), (Transpose(x, perm), kernel)),
+    lambda x, perm: [(x, Transpose(Transpose(x, perm), inverse(perm)))],
+    says="the same, where x = Transpose(Transpose(x))",
+    stage=Stage.EXPLORE,
+    family="tuning",
+)
 WAYS = [(tile, *way) for tile in (2, 4) for way in ((False, False), (True, False), (False, True))]
 RULES = {way: winograd(*way) for way in WAYS}
 TRIALS = Trials(
     [*RULES.values()],
+    [UNTRANSPOSE],
     worth_timing,
     expected_share,
     "Winograd's convolution rounds more, by about 1e-5 of a layer's range, and a NaN or an infinity fills its tile",
