@@ -7,8 +7,9 @@ from functools import partial, reduce
 from eqsat.graph import Mismatch
 from eqsat.graph.types import FLOATS
 from eqsat.ops import Add, Const, Equal, Gather, IsNaN, MatMul, Slice, Softmax, Term, Where
+from eqsat.ops.reductions import FAR
 from eqsat.rules import ROUNDING, Head, Kind, variable, variables, zeros
-from eqsat.rules.bands import FAR, in_blocks, nan_along, seen_blocks
+from eqsat.rules.bands import in_blocks, nan_along, nan_rows, seen_blocks
 from eqsat.rules.channels import dead_inputs, layer_of, spreads_nans, without
 from eqsat.rules.contraction import key_of
 from eqsat.rules.gates import on_rows, routed
@@ -42,7 +43,7 @@ def is_whole(root: Term, query: Term, key: Term, axis: int, definition: Definiti
 
 def added(query: Term, key: Term, y: Term, mask: Term, axis: int, definition: Definition) -> Term:
     found = seen_blocks(mask, definition)
-    return in_blocks(lambda a, b: Softmax(a + b, axis), query, key, y, mask, found) + nan_along(key, -2, -1)
+    return in_blocks(lambda a, b: Softmax(a + b, axis), query, key, y, mask, found) + nan_rows(query, key)
 
 
 def selected(query: Term, key: Term, y: Term, mask: Term, k: Term, axis: int, definition: Definition) -> Term:

@@ -167,7 +167,7 @@ def _why_not_folded(graph: Graph, node: Node) -> str:
     results = [graph.types[name] for name in node.outputs if name in graph.types]
     if graph.format.is_random(node):
         return f"{node.op} is random"
-    if any(value.is_weight and value.dtype.kind != "f" and value.dtype.itemsize == 1 for value in operands):
+    if any(value.is_weight and value.dtype.kind not in "fb" and value.dtype.itemsize == 1 for value in operands):
         return "quantized weights stay quantized"
     sizes = [dims.span(dims.product(type.shape or ()))[0] * type.dtype.itemsize for type in results]
     if sum(sizes) > sum(value.nbytes for value in operands):

@@ -62,7 +62,7 @@ def latencies(graph: Graph, forms: Mapping[str, Any], threads: int) -> dict[str,
     """Of functions that take the graph's example."""
     if (example := format_of(graph).source.given.example_inputs) is None:
         raise EqsatError("the program has no example inputs to be run on")
-    with eagerly(threads):
+    with eagerly(threads), torch.random.fork_rng():
         return in_turns(forms, partial(_warm, example))
 
 

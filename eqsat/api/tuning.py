@@ -71,7 +71,8 @@ class Tuning:
             rows[name] |= {"load_seconds": round(seconds, 2), "megabytes": megabytes and round(megabytes)}
         result = results[winner] if winner in results else search(replace(plan, rules=[]))
         notes = [trials.warning] if _has_used(trials, result) else []
-        return self._reported(result, rows, winner, f"ONNX Runtime's {provider}", notes)
+        inputs = "on the feeds" if self.feeds else "at the typical sizes"
+        return self._reported(result, rows, winner, f"ONNX Runtime's {provider}", inputs, notes)
 
     def _in_pytorch(
         self, results: Mapping[str, Result], search: Callable[[Plan], Result], plan: Plan, original: Graph
@@ -83,7 +84,7 @@ class Tuning:
         forms = {name: in_torch.callable_of(each.model) for name, each in results.items()}
         rows = in_torch.latencies(original, {"input": in_torch.own_copy(original), **forms}, self.threads)
         result = results[winner] if (winner := _fastest(rows)) in results else search(replace(plan, rules=[]))
-        return self._reported(result, rows, winner, "PyTorch", [])
+        return self._reported(result, rows, winner, "PyTorch", "on the example", [])
 
     def _profile(self) -> Profile:
         if self.profile is None:
@@ -102,10 +103,12 @@ class Tuning:
         except (NoFeeds, StopIteration) as error:
             raise EqsatError(f"no inputs to time the model on ({error}); give feeds") from None
 
-    def _reported(self, result: Result, rows: Mapping[str, Row], winner: str, where: str, notes: list[str]) -> Result:
+    def _reported(
+        self, result: Result, rows: Mapping[str, Row], winner: str, where: str, inputs: str, notes: list[str]
+    ) -> Result:
         timings = {"input": rows["input"], "untuned": rows.get("untuned"), "result": rows[winner]}
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
-        suited = f"the result is tuned for {where} on {this_machine()}, with {threads}, at the typical sizes"
+        suited = f"the result is tuned for {where} on {this_machine()}, as timed with {threads} {inputs}"
         remarks = [*result.report.remarks, suited, *notes]
         report = replace(result.report, timings={name: row for name, row in timings.items() if row}, remarks=remarks)
         return replace(result, report=report)

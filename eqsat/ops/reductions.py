@@ -16,8 +16,22 @@ from eqsat.ops.bounds import ANYTHING, INF, Bounds, widest
 from eqsat.ops.draws import Place, image_shape
 from eqsat.ops.elementwise import SLACK, TRANSCENDENTAL
 from eqsat.ops.facts import Facts, Trait
-from eqsat.ops.formulas import ROW, along, in_order, lifted, mapped, reduce_to, scalar
+from eqsat.ops.formulas import (
+    LITERAL,
+    ROW,
+    Scalar,
+    along,
+    in_order,
+    lifted,
+    mapped,
+    number_of,
+    objects,
+    reduce_to,
+    scalar,
+)
 from eqsat.ops.op import Op
+
+FAR = -1e8  # a score this low gets no weight in a softmax, beside one that is not masked
 
 Ints = tuple[int, ...]
 
@@ -130,9 +144,22 @@ def _draw_softmax(p: Place) -> None:
     p.attr("axis", p.draw.axis(rank) % (rank or 1) if p.draw.chance(0.4) else max(rank - 1, 0))
 
 
+def _is_masked(x: Scalar) -> bool:
+    """Whether it is a number so low that floats give it no weight in a softmax, or a sum with one."""
+    if x.op == "Where" and x.args[0].op == LITERAL:
+        return _is_masked(x.args[2 - x.args[0].attrs[0]])
+    return any(map(_is_masked, x.args)) if x.op == "Add" else x.op == LITERAL and number_of(x.attrs[0]) <= FAR
+
+
 def _softmax_formula(dtype: DType, x: Array, axis: int) -> Any:
-    """Relative to the first element of each row, so that a shift of the row cancels in the formulas."""
-    powers = mapped(lambda element: element.apply("Exp"), x - np.take(x, [0], axis)) if x.size else x
+    """Relative to the first element of each row that counts, so that a shift of the row cancels in the formulas."""
+
+    def powers_of(row: Array) -> Array:
+        seen = [score for score in row if not _is_masked(score)] or [*row]
+        powers = [(s - seen[0]).apply("Exp") if any(s is own for own in seen) else lifted(0, dtype) for s in row]
+        return objects(powers)
+
+    powers = np.apply_along_axis(powers_of, axis, x) if x.size else x
     return powers / along(sum, powers, (axis,), True)
 
 

@@ -11,11 +11,11 @@ from eqsat.graph.types import BOOL
 from eqsat.ops import Term
 from eqsat.ops.facts import concrete
 from eqsat.ops.interpreter import kernels, trace
+from eqsat.ops.reductions import FAR
 from eqsat.rules.moves import between
 from eqsat.rules.ranges import MODERATE
 from eqsat.rules.structures import Definition
 
-FAR = -1e8  # a key with such a score gets no weight beside one that is not masked
 MOST_ELEMENTS, MOST_STEPS = 2**26, 16  # of a mask that is computed in order to look at it
 ROWS, MOST_BLOCKS = 128, 16  # smaller or further blocks cost more in calls than they save
 WORTHWHILE = 0.8  # of all scores
@@ -65,6 +65,12 @@ def in_blocks(weights: Callable[[Term, Term], Term], q: Term, k: Term, v: Term, 
     return ops.Concat(parts, parts[0].rank - 2) + nan_along(v, -2)
 
 
-def nan_along(x: Term, *axes: int) -> Term:
-    """Zeros, and NaN where `x` has one along these axes. It goes where nothing tests for that."""
-    return ops.ReduceSum(x, tuple(axis % x.rank for axis in axes), True) * 0
+def nan_along(x: Term, axis: int) -> Term:
+    """Zeros, and NaN where `x` has one along this axis. It goes where nothing tests for that."""
+    return ops.ReduceSum(x, (axis % x.rank,), True) * 0
+
+
+def nan_rows(q: Term, k: Term) -> Term:
+    """Zeros, and NaN for each query that has a score of NaN or +inf. No mask that is added hides those."""
+    total = q @ ops.ReduceSum(k, (k.rank - 1,), True)
+    return ops.Where(total < 0, 0, total) * 0

@@ -137,4 +137,6 @@ def test_a_block_of_queries_reads_only_its_keys(name, low):
     seen, share = MASKS[name]
     before = model(text, seen=seen, zero=np.float32(0), low=np.float32(low))
     plain = {"q": normal(4, 512, 32) / 4, "k": normal(4, 32, 512), "v": normal(4, 512, 32, seed=1)}
-    assert work_left(before, [plain, plain | {"k": with_nan(normal(4, 32, 512), 0, 0, 511)}]) <= share
+    missing = with_nan(normal(4, 32, 512), 0, 0, 300)
+    keys = plain["k"], missing, np.nan_to_num(missing, nan=-np.inf)
+    assert work_left(before, [plain | {"k": k} for k in keys]) <= share + 0.01

@@ -9,12 +9,12 @@ import numpy as np
 from eqsat.graph import Dim, dims
 from eqsat.graph.layouts import last_two_swapped
 from eqsat.graph.types import BOOL, FLOATS, HALVES, aligned, broadcast_shapes, finfo
-from eqsat.ops import Causal, FusedAttention, Gather, IsNaN, MaskedSoftmax, Slice, Softmax, Term, Where
+from eqsat.ops import Causal, Clip, FusedAttention, Gather, IsNaN, MaskedSoftmax, Slice, Softmax, Term, Where
 from eqsat.ops.attention import positions, sees_a_key, up_to
 from eqsat.ops.facts import concrete
+from eqsat.ops.reductions import FAR
 from eqsat.ops.windows import END, Window
 from eqsat.rules import CONSTANT, ROUNDING, SCALAR, filled, ones, same_type, variable, variables, widened
-from eqsat.rules.bands import FAR
 from eqsat.rules.family import Family
 from eqsat.rules.moves import reshaped, sliced, transposed
 from eqsat.rules.ranges import MODERATE
@@ -67,14 +67,15 @@ def leaves_each_row_a_key(mask: Term) -> bool:
 
 
 def selected(root: Term, q: Term, key: Term, v: Term, scale: float, allowed: Term, fill: Term) -> Term | None:
-    """A selection hides a key that is NaN, and the kernel's sum would not. With a finite fill, a query that may see
-    no key sees all alike, as a query of zeros does."""
+    """A selection hides a key that is NaN or infinite, and the kernel's sum would not. With a finite fill, a query that
+    may see no key sees all alike, as a query of zeros does."""
     low = fill.bounds.only
     if low is None or low > max(FAR, float(finfo(fill.dtype).min)) or not allowed.rank:
         return None
-    if key.bounds.nan:
-        swap = last_two_swapped(key.rank)
-        key = transposed(Where(IsNaN(own := transposed(key, swap)), 0, own), swap)
+    if not key.bounds.finite:
+        swap, largest = last_two_swapped(key.rank), min(2.0**63, float(finfo(key.dtype).max))
+        own = transposed(key, swap)
+        key = transposed(Clip(Where(IsNaN(own), 0, own), -largest, largest), swap)
     if low > -math.inf and not is_triangle(allowed, q.shape[-2], key.shape[-1]):
         sees = sees_a_key(allowed)
         q, allowed = Where(sees, q, 0), allowed | ~sees
@@ -133,7 +134,7 @@ fuse(
 )
 SELECTING: dict[str, Any] = {
     "when": [is_last, fits_scores, lambda query, fill: fill.rank <= query.rank],
-    "hides_nans": lambda key, fill: key.bounds.nan or fill.bounds.low == -math.inf,
+    "hides_nans": lambda key, fill: not key.bounds.finite or fill.bounds.low == -math.inf,
 }
 fuse("selected-attention", lambda scores: Softmax(Where(mask, scores, fill), axis), selected, mask, fill, **SELECTING)
 fuse(

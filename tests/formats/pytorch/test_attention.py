@@ -49,9 +49,10 @@ def test_a_masked_attention_is_fused(name):
     assert result.report.verified and len(calls(result)) == 1
     assert_same_numbers(result.model(*QKV, mask), net(*QKV, mask))
     q, k, v = (x.clone() for x in QKV)
-    k[:, :, 0] = math.nan  # no query may see it
-    if net(q, k, v, mask).isfinite().any():
-        assert_same_numbers(result.model(q, k, v, mask), net(q, k, v, mask))
+    for odd in (math.nan, -math.inf):
+        k[:, :, 0, 0] = odd  # no query may see this key
+        if net(q, k, v, mask).isfinite().any():
+            assert_same_numbers(result.model(q, k, v, mask), net(q, k, v, mask))
 
 
 @pytest.mark.parametrize("name", ["added lowest", "filled with -1e9"])
