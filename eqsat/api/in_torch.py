@@ -55,7 +55,7 @@ def with_gradients_checked(
 
 
 def callable_of(model: Any) -> Any:
-    return model if callable(model) else model.module()
+    return model.module() if isinstance(model, torch.export.ExportedProgram) else model
 
 
 def latencies(graph: Graph, forms: Mapping[str, Any], threads: int) -> dict[str, Row]:
@@ -71,7 +71,10 @@ def own_copy(graph: Graph) -> Any:
     source = format_of(graph).source
     if isinstance(source.module, Function):
         return source.module.forward
-    return copy.deepcopy(source.given.module() if source.module is None else source.module)
+    module = source.given.module() if source.module is None else source.module
+    # PyTorch copies no tensor that was computed from a parameter, such as a pruned weight.
+    attributes = (x for layer in module.modules() for x in vars(layer).values() if isinstance(x, torch.Tensor))
+    return copy.deepcopy(module, {id(x): x.detach().clone() for x in attributes if not x.is_leaf})
 
 
 def copied(example: Any) -> Any:

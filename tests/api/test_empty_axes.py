@@ -95,6 +95,8 @@ def test_an_empty_input_gives_zeros(declared, nodes, constants, fed, shape):
         after = eqsat.optimize(before, cost=cost, verify=False).model
         (y,) = outputs(after, x=np.ones(fed, np.float32))
         np.testing.assert_array_equal(y, np.zeros(shape, np.float32), strict=True)
+
+
 @pytest.mark.parametrize("nodes", ["e = Expand(k, none) y = MatMul(x, e)", "p = MatMul(z, v) y = MatMul(x, p)"])
 def test_a_missing_factor_stays_inside_a_sum_of_no_items(nodes):
     text = f"(float[2,0] x, float k, float[0,3] z, float[3] v) => (float[2] y) {{ {nodes} }}"

@@ -39,7 +39,8 @@ def exported(module: Any, example: Example, dynamic_shapes: Any, is_differentiat
     check_hooks(module, is_differentiated)
     watch, name = Watch(), type(module).__name__
     try:
-        with Sandbox(module), watch.over(module), torch.set_grad_enabled(is_differentiated):
+        with Sandbox(module), watch.over(module), torch.set_grad_enabled(is_differentiated), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The tensor attribute")  # as pruning assigns; the sandbox puts it back
             program = torch.export.export(module, *example, dynamic_shapes=dynamic_shapes)
     except Exception as error:  # the module's own code may raise anything
         # Export makes a leaf of each input, which must not be changed in place if it requires a gradient.
