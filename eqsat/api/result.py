@@ -122,7 +122,7 @@ def _report(before: Graph, outcome: Outcome, plan: Plan, rounds: int, seconds: f
         cost_model=plan.cost.name,
         cost_before=total(part.cost_before for part in outcomes),
         cost_after=total([outcome.cost]),
-        lower_bound=None if forbidden else total(part.choice.lower_bound for part in surviving),
+        lower_bound=None if forbidden else total(part.choice.lower_bound - part.choice.tolls for part in surviving),
         rules=dict(sorted(steps.items(), key=lambda item: (-item[1], item[0]))),
         tags={rule.name: [str(tag.name).lower() for tag in rule.tags] for rule in sorted(used, key=str) if rule.tags},
         stop=str(outcome.stop),

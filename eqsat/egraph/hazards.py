@@ -40,7 +40,7 @@ def hazard(egraph: EGraphState, rule: Rule, bindings: Bindings) -> Hazard | None
             return Hazard(Danger.CANCELLATION, term)
     for root in () if rule.tags is Tag.EXACT else bindings["root"] if rule.shared else [bindings["root"]]:
         uses = egraph.uses_of(root.attrs[0])
-        if Tag.ROUNDING in rule.tags and uses & (Use.JUMPS | Use.MAY_JUMP):
+        if Tag.ROUNDING in rule.tags and uses & (Use.DECIDES if rule.is_coarse else Use.JUMPS | Use.MAY_JUMP):
             return Hazard(Danger.STEP, root)
         if Use.TESTED in uses and rule.hides_nans and rule.hides_nans(bindings):
             return Hazard(Danger.TESTED, root)

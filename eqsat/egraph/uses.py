@@ -9,7 +9,7 @@ from eqsat.egraph.use_flags import Use
 from eqsat.ops import Add, Cast, IsNaN, Op, Opaque, Pow, Trait
 from eqsat.ops.declared import Declared
 
-UNKNOWN_USE = Use.MAY_JUMP | Use.TESTED
+UNKNOWN_USE = Use.MAY_JUMP | Use.DECIDES | Use.TESTED
 
 
 def uses_in(egraph: EGraphState, nodes: Sequence[int], outputs: Iterable[int]) -> dict[int, Use]:
@@ -49,7 +49,7 @@ def _use_by(egraph: EGraphState, node: int) -> Use:
     (op, _, operands), facts = egraph.nodes[node], egraph.facts(node)
     is_whole = facts.dtype.kind in "biu" and not facts.parts
     if Trait.JUMPS in op.traits or (op is Cast and is_whole) or egraph.jumps.get(node):
-        return Use.JUMPS | Use.TESTED
+        return Use.JUMPS | Use.DECIDES | Use.TESTED
     if op is IsNaN:
         return Use.TESTED
     if (

@@ -127,6 +127,10 @@ class Format(ABC):
         """Nodes that a file of this format must keep, although their meaning is known."""
         return ()
 
+    def hidden_bytes(self, term: Term) -> int:
+        """Of the weights that a quantizer finds in the input, and would not find in this term."""
+        return 0
+
     def aimed_at(self, target: Target) -> Format:
         other = copy.copy(self)
         other.target = target

@@ -90,6 +90,7 @@ class Rule:
     spills: Function | None = None  # gives the values of which the result works on items that the pattern leaves out
     hides_nans: Function | None = None  # whether the result gives a number where the pattern gives NaN
     rounded: Function | None = None  # gives the values that it rounds ahead of a sum in which they may cancel
+    is_coarse: bool = False  # it rounds more than the kernels of runtimes differ by
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.equation}"

@@ -49,7 +49,7 @@ class Outcome:
     @property
     def cost(self) -> float:
         """Of the graph, with its bodies."""
-        return sum(part.choice.cost for part in self.last.surviving())
+        return sum(part.choice.cost - part.choice.tolls for part in self.last.surviving())
 
     @property
     def lowered(self) -> Lowered:

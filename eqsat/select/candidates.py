@@ -34,6 +34,7 @@ class Candidate:
     steps: Steps | None = None  # in execution order
     stores: Constant | None = None
     members: tuple[Candidate, ...] = ()
+    toll: float = 0  # a part of the cost that steers the choice, and is no time
 
     @property
     def ops(self) -> list[str]:
@@ -143,15 +144,23 @@ class Selector:
             inner = {self._egraph.find(member.enode) for member in members}
             operands = dict.fromkeys(i for m in members for i in m.operands if self._egraph.find(i) not in inner)
             written = [node for member in members for node in self._work[member][1]]
-            self._fused[key] = self._priced(members[-1].enode, tuple(operands), (composite, written), members=key)
+            toll = sum(member.toll for member in members)
+            self._fused[key] = self._priced(members[-1].enode, tuple(operands), (composite, written), toll, members=key)
         return self._fused[key]
 
     def work(self, candidate: Candidate) -> Work | None:
         """None for one that takes no node."""
         return self._work.get(candidate)
 
-    def _priced(self, enode: int, operands: tuple[int, ...], work: Work, **what: Any) -> Candidate:
-        candidate = Candidate(enode, operands, self.cost.price(*work, self.sizes), **what)
+    def _toll(self, term: Term) -> float:
+        """To hide a weight from a quantizer, a form must save as large a share of the cost as that has of the file."""
+        if self.cost.estimate is None or not (hidden := self.format.hidden_bytes(term)):
+            return 0
+        stored = sum(value.nbytes for value in self.lowered.graph.constants.values())
+        return sum(each.cost for each in self.originals) * hidden / max(stored, hidden)
+
+    def _priced(self, enode: int, operands: tuple[int, ...], work: Work, toll: float = 0, **what: Any) -> Candidate:
+        candidate = Candidate(enode, operands, self.cost.price(*work, self.sizes) + toll, toll=toll, **what)
         self._work[candidate] = work
         return candidate
 
@@ -187,6 +196,5 @@ class Selector:
         ]
         # A small constant that a spelling brings along is free, and needs no class.
         needed = (t for t in leaves_of(steps) if not (t.op is Const and isinstance(t.attrs[0], Literal)))
-        return self._priced(
-            enode, tuple(dict.fromkeys(map(self._egraph.add, needed))), (self._egraph.term(enode), written), steps=steps
-        )
+        classes, term = tuple(dict.fromkeys(map(self._egraph.add, needed))), self._egraph.term(enode)
+        return self._priced(enode, classes, (term, written), self._toll(term), steps=steps)

@@ -33,6 +33,10 @@ class Choice:
         return math.fsum(candidate.cost for candidate in self.kernels) + self.aliases
 
     @property
+    def tolls(self) -> float:
+        return math.fsum(candidate.toll for candidate in self.kernels)
+
+    @property
     def kernels(self) -> list[Candidate]:
         """What a runtime runs: the candidates, with each spelled-out composite as one."""
         last = {group.members[-1]: group for group in self.fused}

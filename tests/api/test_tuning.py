@@ -131,3 +131,12 @@ def assert_tiled_alike(name, lengths, taps, attrs, is_dynamic):
     assert "Conv" not in after.report.operators_after
     (wanted,), (got,) = (outputs(each, x=normal(2, 3, *lengths)) for each in (before, after.model))
     np.testing.assert_allclose(got, wanted, atol=3e-5 * np.abs(wanted).max(), strict=True)
+
+
+def test_no_coarse_rounding_in_front_of_a_decision(clock):
+    clock({"winograd-4": 50}, {True: 1.0, False: 0.5})
+    nodes = "c = Conv(x, w) r = Sigmoid(c) v, y = TopK(r, k)"
+    before = model(
+        f"(float[1,32,66,66] x) => (int64[1,32,64,9] y) {{ {nodes} }}", w=normal(32, 32, 3, 3), k=np.int64([9])
+    )
+    assert eqsat.optimize(before, tune=True, verify=False).report.operators_after["Conv"] == 1

@@ -146,7 +146,9 @@ def test_a_product_does_not_move_in_front_of_a_difference():
 
 def test_a_mask_is_not_regrouped():
     body = "m = Log(a) p = MatMul(m, b) y = MatMul(p, v)"
-    assert not eqsat.optimize(graph({**AB, "v": (N,)}, [N], body)[0], verify=False).report.rules
+    assert not eqsat.optimize(
+        graph({**AB, "v": (N,)}, [N], body)[0], verify=False, skip="vector-as-column"
+    ).report.rules
 
 
 def test_a_nan_that_the_graph_tests_for_is_still_spread():
@@ -162,7 +164,7 @@ def test_an_argmax_keeps_the_ties_of_a_function_that_saturates():
 
 
 def test_a_regrouping_is_explained():
-    result = eqsat.optimize(GAINS["a vector last"][0][0], verify=False)
+    result = eqsat.optimize(GAINS["a vector last"][0][0], verify=False, skip="vector-as-column")
     assert [step.rule for chain in result.explain().chains for step in chain.steps] == ["contract"]
 
 

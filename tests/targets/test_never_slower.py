@@ -101,3 +101,12 @@ def test_a_residual_sum_is_not_fused_into_the_slow_normalization():
     before = model(text, w=normal(384))
     assert operators(before) == ["Sum", "LayerNormalization"]
     assert operators(before, conservative=True) == ["Add", "LayerNormalization"]
+
+
+def test_a_vector_is_multiplied_as_a_column():
+    text = "(float[128,768] x, float[128,768] z) => (float[128] y) { t = Transpose(z) p = MatMul(x, t) "
+    before = model(text + "y = ReduceSum<keepdims=0>(p, last) }", last=ints(1))
+    result = eqsat.optimize(before)
+    (product,) = (node for node in result.graph.nodes if node.op == "MatMul")
+    assert all(len(result.graph.types[name].shape) == 2 for name in product.inputs if name != "x")
+    assert result.report.multiply_adds_after == 128 * 768 and result.report.verified

@@ -127,3 +127,15 @@ def test_the_shapes_of_a_result_can_be_read_again():
     result = eqsat.optimize(model(text, w=normal(8, 8), bias=normal(8), tail=np.int64([2, 4])))
     again = eqsat.optimize(result.model, rules=[])
     assert "?" not in listing(again.graph) and again.report.cost_before == pytest.approx(result.report.cost_after)
+
+
+@pytest.mark.parametrize(("others", "is_split"), [(0, True), (4, False)])
+def test_a_weight_is_split_by_heads_only_for_a_large_share_of_the_time(others, is_split):
+    """The other layers are small in the file, and take most of the time."""
+    slow = "".join(f"z{i + 1} = Tanh(t{i}) t{i + 1} = MatMul(z{i + 1}, u) " for i in range(others))
+    text = f"""(float[512,256] x, float[4,1,64] q, float[16384,64] t0) => (float[4,1,512] y, float[16384,64] t) {{
+        k = MatMul(x, w) h = Reshape(k, heads) s = Transpose<perm=[1,2,0]>(h) y = MatMul(q, s)
+        {slow} t = Neg(t{others}) }}"""
+    result = eqsat.optimize(model(text, w=normal(256, 256), u=normal(64, 64), heads=np.int64([512, 4, 64])))
+    ranks = {len(value.shape) for value in result.graph.constants.values() if value.size == 256 * 256}
+    assert ranks == ({3} if is_split else {2})

@@ -16,7 +16,7 @@ from eqsat.formats.onnx import resize as resize  # likewise
 from eqsat.formats.onnx.attachments import attachments
 from eqsat.formats.onnx.remarks import hindrances
 from eqsat.graph import Constant, DType, Graph, Node
-from eqsat.ops import Facts, Op, Term, declared
+from eqsat.ops import Facts, Gemm, MatMul, Op, ScaledGemm, Term, TransposedMatMul, declared
 from eqsat.ops.format import Attachment, Format, Runner, Scope, Spelling
 from eqsat.support.errors import EqsatError
 from eqsat.targets.onnx_runtime import ONNX_RUNTIME
@@ -77,6 +77,12 @@ class Onnx(Format):
 
     def has(self, composite: Op) -> bool:
         return self.opset >= spellings.SINCE.get(composite, math.inf)
+
+    def hidden_bytes(self, term: Term) -> int:
+        """A quantizer looks for a matrix on the right of a MatMul."""
+        operands = term.args if term.op in (MatMul, TransposedMatMul, Gemm, ScaledGemm) else ()
+        hidden = (x for i, x in enumerate(operands) if x.facts.value and (term.op, i, x.rank) != (MatMul, 1, 2))
+        return sum(x.value.nbytes for x in hidden if not self._quantizable.isdisjoint(x.facts.holds))
 
     def opaque_results(self, node: Node, operands: Sequence[Facts | None]) -> Sequence[Facts]:
         return opaque.results(self, node, operands)

@@ -24,6 +24,7 @@ PER_BYTE_STORED = 1 / 20_000
 PER_RUN = 1 / 100  # of the neighbouring elements that an operator which broadcasts takes at once
 UNBLOCKED = 1.8  # the time of a multiply-add in a transposed convolution, which has no kernel for blocks of channels
 UNALIGNED = 1.4  # the same in a convolution whose channels fit no blocks
+BY_VECTOR = 80  # the same in a matrix times an operand of rank 1, which misses the kernel for one column
 LANES = 16  # floats in a vector register
 FREE_BYTES = 256  # a constant this small is an attribute in all but name
 PER_ROW, PER_ELEMENT = 32, 24  # operations for a transpose to find its next row, or its next element
@@ -83,7 +84,7 @@ OVERHEAD: dict[Op, Callable[..., float]] = {
 }
 # and how much slower than usual its arithmetic is.
 SLOWDOWN: dict[Op, Callable[..., float]] = {
-    MatMul: lambda a, b: _idle(b[-1] if len(b) > 1 else 1),
+    MatMul: lambda a, b: _idle(b[-1]) if len(b) > 1 else BY_VECTOR if len(a) > 1 else 1,
     TransposedMatMul: lambda a, b: _idle(b[-2]),
     ops.Gemm: lambda shapes, flip_a, flip_b: _idle(shapes[1][not flip_b]) * (1.05 if flip_a or flip_b else 1),
     ops.ScaledGemm: lambda shapes, flip_a, flip_b, alpha: _idle(shapes[1][not flip_b]) * 1.05,

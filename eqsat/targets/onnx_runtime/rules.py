@@ -92,6 +92,14 @@ flip_batched = PRODUCTS.both(
 PRODUCTS.both(
     "expand-flip", TransposedMatMul(a, b), lambda a, b: TransposedMatMul.expanded([a, b], ()), "a @ Transpose(b)"
 )
+PRODUCTS.both(
+    "vector-as-column",
+    a @ b,
+    lambda root, a, b: Reshape(a @ Reshape(b, (*b.shape, 1)), root.shape),
+    "Reshape(a @ b as a column)",
+    when=lambda a, b: a.rank > 1 == b.rank,
+    dtypes=[FLOAT32],
+)
 CONVOLUTIONS.merge(
     "conv-as-image",
     conv(x, w),

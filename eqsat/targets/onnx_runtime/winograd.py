@@ -6,6 +6,7 @@ for each point, and the tile of the result is interpolated from those. A tile of
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, reduce
 from typing import NamedTuple
 
@@ -189,7 +190,7 @@ def has_moderate_taps(w: Term) -> bool:
 
 
 def winograd(tile: int, in_bands: bool = False, by_points: bool = False) -> Rule:
-    return rule(
+    made = rule(
         f"winograd-{tile}" + "-in-bands" * in_bands + "-by-points" * by_points,
         Conv(x, w, sliding, 1),
         lambda root, x, w, sliding: by_tiles(root, x, w, sliding, tile, in_bands, by_points),
@@ -201,6 +202,7 @@ def winograd(tile: int, in_bands: bool = False, by_points: bool = False) -> Rule
         bounded=[x],
         family="tuning",
     )
+    return replace(made, is_coarse=True)
 
 
 def expected_share(layer: Term) -> float:
