@@ -215,9 +215,10 @@ explore(
 explore("batch-into-rows", a @ b, batch_into_rows, "Reshape(the rows of all of a @ b)")
 ring(
     "weight-over-concat",
-    Concat(each(x), axis) @ w,
-    lambda x, axis, w: distributed(PRODUCT, [Concat(x, axis), w], 0),
-    "the sum of each x @ its rows of w",
+    Concat(each(x), axis) @ y,
+    lambda x, axis, y: distributed(PRODUCT, [Concat(x, axis), y], 0),
+    "the sum of each x @ its rows of y",
+    when=lambda y: y.rank == 2 or y.facts.value,
 )
 ring(
     "product-over-concat",

@@ -16,6 +16,7 @@ from eqsat.ops.format import Format, Scope, Spelling
 from eqsat.ops.op import Ref
 from eqsat.rules.rule import folded
 
+HIGHEST_TOLL = 0.1  # of the input's cost
 Steps = dict[Term, Spelling]
 Work = tuple[Term, Sequence[Written]]  # what a cost model is asked about
 
@@ -157,7 +158,7 @@ class Selector:
         if self.cost.estimate is None or not (hidden := self.format.hidden_bytes(term)):
             return 0
         stored = sum(value.nbytes for value in self.lowered.graph.constants.values())
-        return sum(each.cost for each in self.originals) * hidden / max(stored, hidden)
+        return sum(each.cost for each in self.originals) * min(hidden / max(stored, 1), HIGHEST_TOLL)
 
     def _priced(self, enode: int, operands: tuple[int, ...], work: Work, toll: float = 0, **what: Any) -> Candidate:
         candidate = Candidate(enode, operands, self.cost.price(*work, self.sizes) + toll, toll=toll, **what)
