@@ -141,7 +141,8 @@ def optimize(
             if strategy != "greedy" and schedule in (None, DEFAULT_SCHEDULE):
                 outcome = restarted(outcome, plan, original.names())
             is_for_speed = bool(plan.rules) and plan.cost.estimate is not None and cost != "flops"
-            outcome.graph = replace(outcome.polished() if is_for_speed else outcome.graph, inputs=graph.inputs)
+            best = written.target.polished(outcome.graph) if is_for_speed else outcome.graph
+            outcome.graph = replace(best, inputs=graph.inputs)
             own = Rounds(list(rounds.rounds), dict(rounds.costs))
             result = result_of(original, outcome, plan, own, time.monotonic() - started, strategy != "greedy")
             if is_for_speed and not (tune or exact) and cost == "latency":

@@ -55,16 +55,6 @@ class Outcome:
     def lowered(self) -> Lowered:
         return self.selector.lowered
 
-    def polished(self) -> Graph:
-        """The graph, in the target's fastest spellings."""
-        last = self.last
-        known = {**last.lowered.values, **last.classes}
-
-        def shape_of(name: str) -> tuple[int, ...]:
-            return last.selector.sizes.of(last.lowered.egraph.facts(known[name]).shape) if name in known else ()
-
-        return self.graph.format.target.polished(self.graph, shape_of)
-
     def walk(self) -> Iterator[Outcome]:
         """This one and those of all bodies inside."""
         yield self

@@ -39,8 +39,7 @@ class Target:
     looked_for: Callable[[Graph], Collection[Node]] = lambda graph: ()  # further ones, for its fusers and quantizers
     # Of a result and its input: the result without spellings that the runtime gets wrong.
     finished: Callable[[Graph, Graph], Graph] = lambda graph, original: graph
-    # Of a result and each value's typical shape: the result with its nodes in the spellings that run fastest.
-    polished: Callable[[Graph, Callable[[str], Sequence[int]]], Graph] = lambda graph, shape_of: graph
+    polished: Callable[[Graph], Graph] = lambda graph: graph  # with its nodes in the spellings that run fastest
 
     def __repr__(self) -> str:
         return f"<target {self.name}>"
@@ -51,7 +50,7 @@ class Target:
         def kept(graph: Graph) -> list[Node]:
             return [*self.kept(graph), *self.looked_for(graph)]
 
-        return replace(self, kept=kept, trials=Trials(), polished=lambda graph, shape_of: graph)
+        return replace(self, kept=kept, trials=Trials(), polished=lambda graph: graph)
 
 
 def aimed(graph: Graph, format: Format, target: Target) -> tuple[Graph, Format]:

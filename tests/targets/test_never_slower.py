@@ -94,13 +94,11 @@ def test_a_softmax_of_a_short_inner_axis_is_written_out():
     assert_same(before, result.model, x=30 * normal(1, 16, 4, 2100))
 
 
-def test_a_residual_sum_is_not_fused_into_the_slow_normalization():
-    text = (
-        "(float[n,m,384] x, float[n,m,384] z) => (float[n,m,384] y) { s = Add(x, z) y = LayerNormalization(s, w, w) }"
-    )
-    before = model(text, w=normal(384))
-    assert operators(before) == ["Sum", "LayerNormalization"]
-    assert operators(before, conservative=True) == ["Add", "LayerNormalization"]
+@pytest.mark.parametrize(("batch", "conservative", "op"), [(1, False, "Sum"), (1, True, "Add"), ("n", False, "Add")])
+def test_a_residual_sum_is_not_fused_into_the_slow_normalization(batch, conservative, op):
+    shape = f"float[{batch},32,384]"
+    text = f"({shape} x, {shape} z) => ({shape} y) {{ s = Add(x, z) y = LayerNormalization(s, w, w) }}"
+    assert operators(model(text, w=normal(384)), conservative=conservative) == [op, "LayerNormalization"]
 
 
 def test_a_vector_is_multiplied_as_a_column():

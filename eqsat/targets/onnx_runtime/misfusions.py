@@ -5,11 +5,10 @@ not look at `keepdims`, the exponent or the order of operands, and puts 1e-5 for
 the right of the Add. A rewrite can complete such a chain, as `x * Reciprocal(s) -> x / s` does.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from eqsat.graph import Graph, Node
+from eqsat.graph import Graph, Node, dims
 from eqsat.graph.types import FLOAT32
 
 SUM_BROADCASTS_SINCE = 8
@@ -31,8 +30,11 @@ def unfusable(graph: Graph, original: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
-def without_skip_norms(graph: Graph, shape_of: Callable[[str], Sequence[int]]) -> Graph:
-    """With a Sum as each residual sum before a layer norm. Fused, the two take eight times as long."""
+def without_skip_norms(graph: Graph) -> Graph:
+    """With a Sum as each residual sum before a layer norm. Fused, the two take eight times as long.
+
+    A Sum is a little slower than an Add. Dynamic sizes need none, since the writer gives them names that differ.
+    """
     if graph.format.opset < SUM_BROADCASTS_SINCE:
         return graph
     normalized = {node.inputs[0] for node in graph.nodes if node.op in ("LayerNormalization", "ReduceMean")}
@@ -40,8 +42,9 @@ def without_skip_norms(graph: Graph, shape_of: Callable[[str], Sequence[int]]) -
     def is_skip(node: Node) -> bool:
         if node.op != "Add" or node.outputs[0] not in normalized:
             return False
-        shapes = [shape_of(name) for name in node.inputs]
-        return all(len(shape) == 3 for shape in shapes) and math.prod(shapes[0]) >= NOTICEABLE
+        types = (graph.types.get(name) or graph.inputs.get(name) for name in node.inputs)
+        shapes = [type.shape for type in types if type and type.shape and dims.is_static(type.shape)]
+        return [*map(len, shapes)] == [3, 3] and dims.span(dims.product(shapes[0]))[0] >= NOTICEABLE
 
     nodes = (Node("Sum", node.inputs, node.outputs, name=node.name) if is_skip(node) else node for node in graph.nodes)
     return replace(graph, nodes=tuple(nodes))
