@@ -16,6 +16,7 @@ from functools import cache, partial
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -99,6 +100,8 @@ def _parts(item: Any) -> Parts:
             return kind, list(item)
         case Set():
             return "set", sorted(x.name if type(x) is Op else _digest(*_texts(x)) for x in item)
+        case WeakKeyDictionary():  # a cache, which proving fills
+            return kind, []
         case Mapping():
             return "mapping", list(item.items())
         case partial():

@@ -1,10 +1,11 @@
 """`prove`."""
 
 import importlib.util
+import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from eqsat.ops import Input, Term
 from eqsat.ops.folding import Unfaithful
 from eqsat.ops.formulas import Scalar, Unmodelled, lifted
 from eqsat.ops.interpreter import parts_of
+from eqsat.ops.reductions import FAR, Softmax
 from eqsat.rules import Rule, RuleError, Tag
+from eqsat.rules.ranges import MODERATE
 from eqsat.support.errors import EqsatError, brief
 from eqsat.workbench.proofs import cases, edges
 from eqsat.workbench.proofs.cases import Case, Raised, cases_at
@@ -216,7 +219,7 @@ class _Prover:
                     and decide(claim, False, False, self.effort).holds
                 ):
                     answer, theory = Answer(True), IEEE
-                for suspect in answer.suspects:
+                for suspect in filter(partial(_is_within_assumptions, case), answer.suspects):
                     self.replay(case, sizes, indices | {keys[line]: value for line, value in suspect.items()})
                 if not answer.holds:
                     doubt = "z3 reached its limit" if answer.gave_up else "z3's counterexample does not hold up"
@@ -248,6 +251,15 @@ class _Prover:
             with suppress(Undecided):
                 arrays = {name: inputs.get(name, array) for name, array in self.inputs(again, sizes).items()}
                 _raise(compared(again.old, again.new, self.rule.tags, arrays, sizes, self.rng))
+
+
+def _is_within_assumptions(case: Case, suspect: Mapping[int, Any]) -> bool:
+    """A finite number masks a softmax only while the scores are moderate."""
+    parts = parts_of(case.old)
+    is_masked = any(part.op is Softmax for part in parts) and any(
+        part.facts.value and -math.inf < part.bounds.low <= FAR for part in parts
+    )
+    return not is_masked or all(abs(value) <= MODERATE or abs(value) == math.inf for value in suspect.values())
 
 
 def _raise(counterexample: Counterexample | None) -> None:
