@@ -387,6 +387,8 @@ def test_the_casts_agree_with_numpy():
 def test_a_gather_of_nothing_from_an_empty_axis_keeps_the_other_axes():
     x, y = eqsat.tensor("x", [2, "m", 3]), eqsat.tensor("y", ["m"], "int64")
     assert formulas(ops.Gather(x, y, 1), {"m": 0}, ()).shape == (2, 0, 3)
+
+
 def test_a_fingerprint_does_not_depend_on_what_has_run():
     before = fingerprint(LIBRARY["skip-zeros"])
     kept = eqsat.optimize(eqsat.tensor("x", [2, 3]) @ np.eye(3, dtype="f")[::-1].copy(), verify=False)
