@@ -38,7 +38,7 @@ fuzz-graphs: $(VENV)/.test
 fuzz-files: $(VENV)/.test
 	$(BIN)/python tests/mutations.py --count 100000 --jobs $(JOBS)
 
-# Downloads or builds 43 models, about 20 GB with their results, and prints the README's tables.
+# Downloads or builds 43 models, about 20 GB with their results, and prints the tables of docs/benchmarks.md.
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/zoo.py $(MODELS)/zoo
 	$(BIN)/python benchmarks/speedups.py $(MODELS)/workloads

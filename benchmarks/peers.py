@@ -1,4 +1,4 @@
-"""eqsat beside its peers on ten public models, as the table of the README.
+"""eqsat beside its peers on ten public models.
 
 python benchmarks/peers.py FOLDER
 """

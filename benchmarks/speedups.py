@@ -1,4 +1,4 @@
-"""Latency on the nine workloads after each tool, beside each one's twin, as the first table of the README.
+"""Latency on the nine workloads after each tool, beside each one's twin.
 
 python benchmarks/speedups.py FOLDER [WORKLOAD ...]
 """

@@ -14,8 +14,7 @@ from eqsat.graph import Mismatch, Shape, dims
 from eqsat.graph.constants import SMALL
 from eqsat.graph.types import FLOATS
 from eqsat.ops import Concat, Expand, Gather, Op, Pick, Reshape, Resize, Slice, Split, Term, Tile, Transpose
-from eqsat.ops.declared import DECLARED
-from eqsat.ops.op import OPS
+from eqsat.ops.declared import known_operators
 from eqsat.ops.windows import WHOLE, Window
 from eqsat.rules import ROUNDING, WIDE, Head, any_of, each, moves, widened
 from eqsat.rules.family import Definer
@@ -64,7 +63,7 @@ class Others(Collection[Op]):
         return op.axes is not None and op.arity == self.arity and op not in self.excluded and bool(self.only(op))
 
     def __iter__(self) -> Iterator[Op]:
-        return filter(self.__contains__, [*OPS.values(), *DECLARED.values()])
+        return filter(self.__contains__, known_operators())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

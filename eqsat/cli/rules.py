@@ -21,7 +21,7 @@ PREAMBLE = """# Rules
 in `rewrites/` and `eqsat/targets/`. `c`, `d`, `v` and `w` are constants and `k` is a constant of one element.
 `f` is any elementwise operator of one operand, `g` any of two, and `affine` is `+` or `*`. `--exact` switches off the
 [tagged](correctness.md#floating-point) rules, and `--skip` any rule or family.
-A result that will be [trained](formats/torch.md#training) does without the rules that change gradients, and uses those
+A result that will be [trained](formats/torch.md#gradients) does without the rules that change gradients, and uses those
 that may change them only where they do not.
 """
 

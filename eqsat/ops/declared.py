@@ -112,3 +112,8 @@ def meaning(node: Node, operands: Sequence[Term | None]) -> Term | None:
 def spelling(term: Term) -> Spelling | None:
     op = term.op
     return Spelling(op.qualified, term.args, dict(zip(op.attrs, term.attrs))) if isinstance(op, Declared) else None
+
+
+def known_operators() -> list[Op]:
+    """The core's, and those that users have declared so far."""
+    return [*OPS.values(), *DECLARED.values()]
