@@ -18,6 +18,7 @@ from eqsat.graph.interface import dim_names, value_names, with_dims
 from eqsat.ops import Concat, Input, Log, Opaque, Relu, Softmax, Transpose
 from eqsat.ops.analysis import analyse
 from eqsat.ops.interpreter import bind_sizes, evaluate
+from eqsat.ops.namesakes import told_apart
 from eqsat.ops.op import Ref
 from eqsat.rules import each, rule, variables
 from eqsat.verify.feeds import generated
@@ -39,7 +40,7 @@ def values_of(graph, names, feeds):
     """As ONNX Runtime computes them in the input graph, with the sizes of the dimensions."""
     inner = [name for name in names if name not in feeds]
     _, run = graph.format.runner(replace(graph, outputs=tuple(inner)))
-    values, sizes, facts = {**feeds, **dict(zip(inner, run(feeds)))}, {}, analyse(graph).facts
+    values, sizes, facts = {**feeds, **dict(zip(inner, run(feeds)))}, {}, analyse(told_apart(graph)).facts
     for name, array in values.items():
         bind_sizes(facts[name].shape, array, sizes)
     return values, sizes

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 from operator_instances import OPERATORS, instances
-from support import command
+from support import command, python
 
 import eqsat
 from eqsat import LIBRARY, ops, prove
@@ -393,3 +393,9 @@ def test_a_fingerprint_does_not_depend_on_what_has_run():
     before = fingerprint(LIBRARY["skip-zeros"])
     kept = eqsat.optimize(eqsat.tensor("x", [2, 3]) @ np.eye(3, dtype="f")[::-1].copy(), verify=False)
     assert kept.report.nodes_after == 1 and fingerprint(LIBRARY["skip-zeros"]) == before
+
+
+def test_the_record_holds_once_a_format_has_added_its_operators():
+    tally = "from eqsat.workbench.proofs.record import recorded_tally as t; print(t(eqsat.LIBRARY))"
+    plain, later = (python("-c", f"import {module}; {tally}") for module in ("eqsat", "eqsat.formats.debugprint"))
+    assert "rules are proved" in plain.stdout and later.stdout == plain.stdout

@@ -22,7 +22,6 @@ import numpy as np
 
 from eqsat.graph.constants import Constant
 from eqsat.ops import Op, Term, draws, formulas
-from eqsat.ops.declared import Declared
 from eqsat.ops.reference import vocabulary
 from eqsat.rules import Rule
 
@@ -41,7 +40,8 @@ class _NoSource(Exception):
 
 def fingerprint(rule: Rule) -> str | None:
     """None if a function of the rule has no source file."""
-    operators = [op for op in rule.instances() if not isinstance(op, Declared)]  # a law takes in each new one
+    core = set(vocabulary())  # a law also takes in each operator that a user or a format declares later
+    operators = [op for op in rule.instances() if op in core]
     try:
         return _digest(_prover(), *_texts([rule, operators]))
     except _NoSource:
