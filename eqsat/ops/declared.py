@@ -115,5 +115,5 @@ def spelling(term: Term) -> Spelling | None:
 
 
 def known_operators() -> list[Op]:
-    """The core's, and those that users have declared so far."""
-    return [*OPS.values(), *DECLARED.values()]
+    """The core's, by name, since they are defined in the order of imports; then those that users have declared."""
+    return [*sorted(OPS.values(), key=str), *DECLARED.values()]

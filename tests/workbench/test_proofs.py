@@ -395,7 +395,8 @@ def test_a_fingerprint_does_not_depend_on_what_has_run():
     assert kept.report.nodes_after == 1 and fingerprint(LIBRARY["skip-zeros"]) == before
 
 
-def test_the_record_holds_once_a_format_has_added_its_operators():
+@pytest.mark.parametrize("first", ["eqsat.formats.debugprint", "eqsat.formats.onnx.format", "eqsat.ops.statistics"])
+def test_the_record_holds_whatever_is_imported_first(first):
     tally = "from eqsat.workbench.proofs.record import recorded_tally as t; print(t(eqsat.LIBRARY))"
-    plain, later = (python("-c", f"import {module}; {tally}") for module in ("eqsat", "eqsat.formats.debugprint"))
+    plain, later = (python("-c", f"import {module}; {tally}") for module in ("eqsat", first))
     assert "rules are proved" in plain.stdout and later.stdout == plain.stdout
