@@ -8,53 +8,15 @@ import numpy as np
 
 from eqsat.cost.estimates import PRODUCTS
 from eqsat.cost.model import operators_in
-from eqsat.egraph.log import Match
 from eqsat.graph import Constant, Graph, Node, dims
 from eqsat.graph.constants import Derived
 from eqsat.graph.types import NUMBERS, UNKNOWN
-from eqsat.ops import Facts, Term, Trait
+from eqsat.ops import Facts, Term
 from eqsat.rules.channels import layer_of
 from eqsat.search.pipeline import Outcome
 
 LEADING = 4  # rules that a summary names
 FEW = 3  # operators that a remark names
-
-
-def gains(outcome: Outcome) -> dict[str, float]:
-    """For each rule, the price of the nodes that its steps replaced, less that of the nodes that they made."""
-    total: dict[str, float] = {}
-    for part in outcome.searches():
-        for name, gain in _gains(part):
-            total[name] = total.get(name, 0) + gain
-    gained = ((name, float(f"{gain:.6g}")) for name, gain in total.items() if 0 < gain < math.inf)
-    return dict(sorted(gained, key=lambda item: (-item[1], item[0])))
-
-
-def _gains(outcome: Outcome) -> Iterator[tuple[str, float]]:
-    selector, nodes = outcome.selector, outcome.lowered.egraph.nodes
-    as_read = {candidate.enode: candidate for candidate in selector.originals}
-    chosen = {candidate.enode for candidate in outcome.choice.candidates}
-    replaced_by: dict[int, str] = {}
-    made_by: dict[int, str] = {}
-    for union in outcome.unions():
-        # A composite that is recognised, and then written out as it was, has changed nothing.
-        if union.rule and not (Trait.FUSED in nodes[union.new].op.traits and len(selector.steps(union.new) or ()) > 1):
-            replaced_by.update((n, union.rule.name) for n in _matched(union.matches) if n not in replaced_by)
-            made_by.update((n, union.rule.name) for n in (union.new, *union.made) if n not in made_by)
-    for node in sorted(as_read, reverse=True):  # a node that nothing reads any more went with its reader
-        if node in replaced_by and node not in chosen:
-            replaced_by.update((n, replaced_by[node]) for n in as_read[node].operands if n not in replaced_by)
-    for node in sorted({*replaced_by, *made_by}):
-        is_counted = node in as_read or node in chosen or (node in replaced_by and node in made_by)
-        if is_counted and nodes[node].operands and (candidate := as_read.get(node) or selector.candidate(node)):
-            if node in replaced_by and node not in chosen:
-                yield replaced_by[node], candidate.cost
-            if node in made_by and node not in as_read:
-                yield made_by[node], -candidate.cost
-
-
-def _matched(matches: Iterable[Match]) -> Iterator[int]:
-    return (code // 2 for match in matches for code in match.codes)
 
 
 def leading_rules(steps: Mapping[str, int], gains: Mapping[str, float]) -> str:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from eqsat.api.findings import leading_rules, opaque_shares
+from eqsat.explain.changes import Change
+from eqsat.explain.overview import TIMES, amount, heading, html_list
 from eqsat.support.errors import EqsatError, brief, printable
 from eqsat.support.files import PathLike, failure, open_input, replacing
 from eqsat.support.table import html_table
 from eqsat.verify import Verification
 
 VERSION = 1
-UNITS = {"latency": ", estimated microseconds", "measured": ", microseconds"}
+LEADING = 3  # changes that a summary names
 Row = tuple[str, int, int]
 
 
@@ -35,7 +37,7 @@ class Report:
     seconds: float
     verification: Verification
     remarks: list[str]
-    gains: dict[str, float] = field(default_factory=dict)  # by how much each rule's steps lowered the cost
+    gains: dict[str, float] = field(default_factory=dict)  # the savings of the changes, by the rule that gained most
     # Of products and convolutions, at the typical sizes. None in a report from before they were counted.
     multiply_adds_before: int | None = None
     multiply_adds_after: int | None = None
@@ -43,6 +45,9 @@ class Report:
     sizes: dict[str, int] = field(default_factory=dict)  # the typical ones
     # After tuning: for "input", "untuned" and "result", the milliseconds, and their ratio to the input's.
     timings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    changes: list[Change] = field(default_factory=list)  # their savings add up to `cost_before - cost_after`
+    bytes_before: int | None = None  # of the constants
+    bytes_after: int | None = None
 
     @property
     def nodes_before(self) -> int:
@@ -57,24 +62,59 @@ class Report:
         return self.verification.status == "verified"
 
     def rows(self) -> list[Row]:
-        """Each operator's count before and after, the largest changes first, and the total last."""
+        """The count before and after of each operator for which it differs, the largest drop first."""
         before, after = self.operators_before, self.operators_after
         rows = [(printable(op), before.get(op, 0), after.get(op, 0)) for op in sorted({*before, *after})]
-        return [*sorted(rows, key=lambda row: row[2] - row[1]), ("all nodes", self.nodes_before, self.nodes_after)]
+        return sorted((row for row in rows if row[1] != row[2]), key=lambda row: row[2] - row[1])
 
     def summary(self) -> list[tuple[str, str]]:
-        """The lines under the table, each with its heading."""
-        search = f"{self.stop} after {self.rounds} rounds, {self.enodes} e-nodes, {self.seconds:.1f} s"
+        """The first lines, each with its heading: time, work, size and the verdict."""
+        is_time = self.cost_model in TIMES and not self.timings
         lines = [
             *(self._times() if self.timings else []),
-            ("cost", self._cost()),
+            ("time" if is_time else "cost", self.outcome()),
             *([("work", self._work())] if self.multiply_adds_before else []),
-            ("rules", leading_rules(self.rules, self.gains)),
-            *([("opaque", opaque_shares(self.opaque))] if self.opaque else []),
-            ("search", search),
+            ("size", self._size()),
             ("check", str(self.verification)),
         ]
-        return [(heading, printable(text)) for heading, text in (*lines, *(("note", text) for text in self.remarks))]
+        return [(heading, printable(text)) for heading, text in lines]
+
+    def leading(self) -> list[tuple[str, str]]:
+        """The largest changes, each with its saving."""
+        gains = [change for change in self.changes[:LEADING] if change.saving > 0 and (change.where or change.rule)]
+        return [(amount(-change.saving, self.cost_model, "+"), heading(change)) for change in gains]
+
+    def footer(self) -> list[tuple[str, str]]:
+        search = f"{self.stop} after {self.rounds} rounds, {self.enodes} e-nodes, {self.seconds:.1f} s"
+        lines = [
+            ("rules", leading_rules(self.rules, self.gains)),
+            *([("opaque", opaque_shares(self.opaque))] if self.opaque else []),
+            ("search", search + self._gap()),
+            *(("note", text) for text in self.remarks),
+        ]
+        return [(heading, printable(text)) for heading, text in lines]
+
+    def outcome(self) -> str:
+        """The cost before and after."""
+        model, before, after = self.cost_model, self.cost_before, self.cost_after
+        text = " -> ".join("none" if cost is None else amount(cost, model) for cost in (before, after))
+        if before and after is not None:
+            text += ", nothing gained" if after >= before else f", {after / before:.2f} of the input's"
+        return f"{text} ({'estimated' if model == 'latency' else model})"
+
+    def value_of(self, number: int) -> str:
+        """The value of the input at which a change saves most. The changes are numbered from 1."""
+        if not 0 < number <= len(self.changes):
+            raise EqsatError(f"there is no change {number}; the list has {len(self.changes)}")
+        if not (change := self.changes[number - 1]).value:
+            raise EqsatError(f"change {number} has no one place: {change.what}")
+        return change.value
+
+    def _size(self) -> str:
+        nodes = f"{self.nodes_before} -> {self.nodes_after} nodes"
+        if not self.bytes_before and not self.bytes_after:
+            return nodes
+        return f"{nodes}, {self.bytes_before:,} -> {self.bytes_after:,} bytes of constants"
 
     def _work(self) -> str:
         sizes = ",".join(f"{name}={size}" for name, size in self.sizes.items())
@@ -93,27 +133,33 @@ class Report:
             memory = f", and at most {before['megabytes']} -> {after['megabytes']} MB" if after["megabytes"] else ""
             yield "load", f"{before['load_seconds']} -> {after['load_seconds']} s{memory}"
 
-    def _cost(self) -> str:
-        before, after = ("none" if cost is None else f"{cost:.6g}" for cost in (self.cost_before, self.cost_after))
-        text = f"{before} -> {after} ({self.cost_model}{UNITS.get(self.cost_model, '')})"
-        if self.cost_after and self.cost_before and self.cost_after >= self.cost_before:
-            return f"{text}, nothing gained"
+    def _gap(self) -> str:
         # After any other stop the last e-graph holds little beside the result, so its optimum says nothing.
         if self.cost_after is None or self.lower_bound is None or self.stop != "saturated":
-            return text
+            return ""
         if (gap := self.cost_after - self.lower_bound) <= 1e-7 * self.cost_after:
-            return f"{text}, optimal in this e-graph"
-        return f"{text}, at most {100 * gap / self.cost_after:.2g}% above the optimum of this e-graph"
+            return "; optimal in this e-graph"
+        return f"; at most {100 * gap / self.cost_after:.2g}% above the optimum of this e-graph"
+
+    def _table(self) -> list[Sequence[str]]:
+        rows = [[*map(str, row)] for row in self.rows()]
+        return [("operator", "before", "after"), *rows] if rows else []
 
     def __repr__(self) -> str:
-        rows: Sequence[tuple[str, Any, Any]] = [("operator", "before", "after"), *self.rows()]
-        width = max(len(row[0]) for row in rows)
-        table = [f"{op:<{width}}  {before:>7}  {after:>7}" for op, before, after in rows]
-        return "\n".join([*table, "", *(f"{heading:<6}  {text}" for heading, text in self.summary())])
+        table, leading = self._table(), self.leading()
+        ops, savings = (max((len(row[0]) for row in rows), default=0) for rows in (table, leading))
+        first, last = ([f"{head:<6}  {text}" for head, text in lines] for lines in (self.summary(), self.footer()))
+        changes = [f"{saving:>{max(savings, 6)}}  {text}" for saving, text in leading]
+        counts = [f"{op:<{ops}}  {before:>7}  {after:>7}" for op, before, after in table]
+        return "\n\n".join("\n".join(block) for block in (first, changes, counts, last) if block)
+
+    def html(self, picture: Callable[[Change], str] | None = None) -> str:
+        first, last = (html_table(lines, (False, False), heading=False) for lines in (self.summary(), self.footer()))
+        table = html_table(self._table(), (False, True, True)) if self.rows() else ""
+        return first + html_list(self.changes, self.cost_model, picture) + table + last
 
     def _repr_html_(self) -> str:
-        table = [("operator", "before", "after"), *([*map(str, row)] for row in self.rows())]
-        return html_table(table, (False, True, True)) + html_table(self.summary(), (False, False), heading=False)
+        return self.html()
 
     def to_dict(self) -> dict[str, Any]:
         data = {"version": VERSION, "nodes_before": self.nodes_before, "nodes_after": self.nodes_after, **asdict(self)}
@@ -134,6 +180,7 @@ class Report:
                         path, f"is a report of version {data['version']}, and this eqsat reads up to {VERSION}"
                     )
                 data["verification"] = Verification(**data["verification"])
+                data["changes"] = [Change(**change) for change in data.get("changes", ())]
                 return cls(**{each.name: data[each.name] for each in fields(cls) if each.name in data})
             except (ValueError, KeyError, TypeError, RecursionError) as error:
                 raise failure(path, f"is not a report: {brief(error)}") from error

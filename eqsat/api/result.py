@@ -6,14 +6,17 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, overload
 
 from eqsat.api import findings
 from eqsat.api.report import Report
 from eqsat.api.rounds import Rounds
 from eqsat.api.sizes import multiply_adds_of, size_remarks
 from eqsat.egraph.saturate import TIME_LIMIT
+from eqsat.explain import changes
+from eqsat.explain.changes import Change
+from eqsat.explain.overview import Overview
 from eqsat.graph import Graph
 from eqsat.rules import Rule
 from eqsat.search.pipeline import INLINE_IF, Outcome
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
     from eqsat.draw import Picture
     from eqsat.explain.explanation import Explanation
     from eqsat.explain.refusals import Diagnosis
+
+SMALL_PICTURE = 5  # changed nodes on each side
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,27 +63,45 @@ class Result:
 
         return EGraph(self._outcome.selector, self._plan, self._rounds, self._outcome.choice, self._by_passes)
 
-    def explain(self, value: str | None = None) -> Explanation:
-        """The rules that lead from a value's expression in the input to that in the result; by default, for all."""
+    @overload
+    def explain(self, value: None = None) -> Overview: ...
+
+    @overload
+    def explain(self, value: str | int) -> Explanation: ...
+
+    def explain(self, value: str | int | None = None) -> Overview | Explanation:
+        """What has changed, the largest saving first. Of a value, or of a change's number, the chain of rules."""
         from eqsat.explain.chains import explain
 
-        return explain(self._outcome, value, None if self._by_passes else self._plan)
+        report, plan = self.report, None if self._by_passes else self._plan
+        if value is not None:
+            return explain(self._outcome, self._value(value), plan)
+        everything = partial(explain, self._outcome, None, plan)
+        return Overview(report.changes, report.outcome(), report.cost_model, everything, self._svg)
+
+    def _value(self, value: str | int) -> str:
+        return value if isinstance(value, str) else self.report.value_of(value)
+
+    def _svg(self, change: Change) -> str:
+        """Pictures show the outermost graph as the first search read it."""
+        return self.draw(change.value, SMALL_PICTURE).svg if change.value in self._outcome.lowered.values else ""
 
     def why_not(self, rule: Rule | str, value: str | None = None) -> Diagnosis:
         """What kept a rule from firing at a value, or at those where it came nearest."""
         return self.egraph.why_not(rule, value)
 
-    def draw(self, around: str | None = None, limit: int | None = None) -> Picture:
-        """Before and after, with the changes marked. Of a large graph, the `limit` nodes `around` a value."""
-        from eqsat.draw import Picture, changes
+    def draw(self, around: str | int | None = None, limit: int | None = None) -> Picture:
+        """Before and after. Of a large graph, the `limit` nodes `around` a value or a change's number."""
+        from eqsat.draw import Picture
+        from eqsat.draw.changes import diagrams
 
-        return Picture(changes.diagrams(self._outcome, around, limit))
+        return Picture(diagrams(self._outcome, None if around is None else self._value(around), limit))
 
     def __repr__(self) -> str:
         return repr(self.report)
 
     def _repr_html_(self) -> str:
-        return self.report._repr_html_()
+        return self.report.html(self._svg)
 
 
 def result_of(
@@ -92,7 +115,7 @@ def result_of(
 
 def _report(before: Graph, outcome: Outcome, plan: Plan, rounds: int, seconds: float) -> Report:
     outcomes, searches, surviving = list(outcome.walk()), list(outcome.searches()), list(outcome.last.surviving())
-    used = Counter(union.rule for part in searches for union in part.unions() if union.rule)
+    used = Counter(union.rule for part in searches for union in part.unions if union.rule)
     steps = Counter({rule.name: count for rule, count in used.items()}) + Counter(
         {INLINE_IF: sum(o.inlined for o in searches)}
     )
@@ -116,12 +139,14 @@ def _report(before: Graph, outcome: Outcome, plan: Plan, rounds: int, seconds: f
     def total(costs: Iterable[float]) -> float | None:
         return cost if math.isfinite(cost := sum(costs)) else None
 
+    found = list(changes.changes_in(outcome))
+    costs = total(part.cost_before for part in outcomes), total([outcome.cost])
     return Report(
         operators_before=dict(before.operators()),
         operators_after=dict(outcome.graph.operators()),
         cost_model=plan.cost.name,
-        cost_before=total(part.cost_before for part in outcomes),
-        cost_after=total([outcome.cost]),
+        cost_before=costs[0],
+        cost_after=costs[1],
         lower_bound=None if forbidden else total(part.choice.lower_bound - part.choice.tolls for part in surviving),
         rules=dict(sorted(steps.items(), key=lambda item: (-item[1], item[0]))),
         tags={rule.name: [str(tag.name).lower() for tag in rule.tags] for rule in sorted(used, key=str) if rule.tags},
@@ -131,9 +156,16 @@ def _report(before: Graph, outcome: Outcome, plan: Plan, rounds: int, seconds: f
         seconds=round(seconds, 3),
         verification=Verification("not verified", "the check was switched off"),
         remarks=remarks,
-        gains=findings.gains(outcome),
+        gains=changes.gains(found),
+        changes=[] if costs[0] is None or costs[1] is None else changes.ranked(found, costs[0] - costs[1]),
+        bytes_before=_stored(before),
+        bytes_after=_stored(outcome.graph),
         opaque=findings.opaque(outcome),
         sizes=dict(outcome.selector.sizes.named),
         multiply_adds_before=multiply_adds_of(outcomes, after=False),
         multiply_adds_after=multiply_adds_of(surviving, after=True),
     )
+
+
+def _stored(graph: Graph) -> int:
+    return sum(value.nbytes for value in {value for part in graph.walk() for value in part.constants.values()})

@@ -17,6 +17,8 @@ STEERING = {"rules", "skip", "exact", "conservative", "opset", "cost", "typical_
 @click.command()
 @click.argument("model", type=FILE)
 @click.argument("value", required=False)
+@click.option("--change", type=click.IntRange(1), metavar="N", help="Take the value of this change of the list.")
+@click.option("--steps", is_flag=True, help="Print the chains of all values.")
 @click.option(
     "--why-not", metavar="RULE", help="Say what kept this rule from firing, at VALUE or where it came nearest."
 )
@@ -29,15 +31,17 @@ STEERING = {"rules", "skip", "exact", "conservative", "opset", "cost", "typical_
 def explain(
     model: Path,
     value: str | None,
+    change: int | None,
+    steps: bool,
     why_not: str | None,
     rounds: bool,
     draw: Path | None,
     egraph: Path | None,
     **options: Any,
 ) -> None:
-    """Print the rules that lead from the expression of VALUE in MODEL to that in the result; by default, of all."""
-    if rounds and why_not:
-        raise click.UsageError("give either --rounds or --why-not")
+    """List what changes in MODEL and what that saves; or print the chain of rules that rewrites VALUE."""
+    if rounds + steps + bool(why_not) > 1 or (value is not None) + bool(change) + steps > 1:
+        raise click.UsageError("give one of --rounds, --steps and --why-not, and one of VALUE, --change and --steps")
     import eqsat
     from eqsat.api.options import library_with
     from eqsat.draw.picture import check_name
@@ -52,9 +56,11 @@ def explain(
         trace = rounds and options["strategy"] == "saturation"
         result = eqsat.optimize(model, verify=False, trace=trace, progress=say, **options)
     with about(model):
-        answer = (
-            result.egraph.rounds if rounds else result.why_not(why_not, value) if why_not else result.explain(value)
-        )
+        value = result.report.value_of(change) if change else value
+        if rounds or why_not:
+            answer: object = result.why_not(why_not, value) if why_not else result.egraph.rounds
+        else:
+            answer = result.explain().in_full if steps else result.explain(value)
     if draw:
         result.draw(value).save(draw)
     if egraph:

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,14 +71,15 @@ def print_report(report: Report, *more: tuple[str, str]) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    *rows, (label, before, after) = report.rows()
-    counts = (Column(head, str(total), justify="right") for head, total in (("before", before), ("after", after)))
-    table = Table(Column("operator", label), *counts, box=box.SIMPLE, show_footer=True, show_edge=False, pad_edge=False)
-    for op, before, after in rows:
-        table.add_row(
-            Text(op), str(before), Text(str(after), "green" if after < before else ""), style="dim" * (before == after)
-        )
-    lines = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
-    for heading, text in (*report.summary(), *more):
-        lines.add_row(heading, Text(text, ("green" if report.verified else "yellow") if heading == "check" else ""))
-    Console().print(table, "", lines)
+    def grid(lines: Iterable[tuple[str, str]]) -> Table:
+        table = Table.grid(Column(style="bold", min_width=6), Column(overflow="fold"), padding=(0, 2))
+        for heading, text in lines:
+            table.add_row(heading, Text(text, ("green" if report.verified else "yellow") * (heading == "check")))
+        return table
+
+    counts = (Column(head, justify="right") for head in ("before", "after"))
+    table = Table("operator", *counts, box=box.SIMPLE, show_edge=False, pad_edge=False)
+    for op, before, after in report.rows():
+        table.add_row(Text(op), str(before), Text(str(after), "green" * (after < before)))
+    first, *blocks = grid(report.summary()), grid(report.leading()), table, grid([*report.footer(), *more])
+    Console().print(first, *(item for block in blocks if block.row_count for item in ("", block)))

@@ -5,7 +5,9 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from eqsat.draw.diagram import MARKED, REMOVED, Diagram, nearest, short_name
-from eqsat.draw.graphs import WHOLE, diagram, diagram_of
+from eqsat.draw.graphs import WHOLE, Look, diagram, diagram_of
+from eqsat.explain.lineage import price
+from eqsat.explain.overview import amount
 from eqsat.explain.record import Record
 from eqsat.graph import Graph, Node
 from eqsat.graph.constants import Literal
@@ -87,7 +89,7 @@ class _Difference:
             made = [record.chosen[classes[1][name]] for name in node.outputs if name in classes[1]]
             if made and len(node.outputs) > 1 and made[0].operands:  # its results are Picks of it
                 made = [record.chosen[record.find(made[0].operands[0])]]
-            self.saves[Place(1, node)] = -made[0].cost if made else 0
+            self.saves[Place(1, node)] = -price(made[0]) if made else 0
 
     def touching(self, place: Place) -> Iterator[Place]:
         """What makes its operands, what uses its results, and what makes those on the other side."""
@@ -155,9 +157,12 @@ def diagrams(outcome: Outcome, around: str | None, limit: int | None) -> tuple[D
     panels, changed = [], difference.changed.keys() - difference.counterparts()
     for number, (side, title, style) in enumerate(zip(difference.sides, ("before", "after"), (REMOVED, MARKED))):
         marked = {node for own, node in changed if own == number}
+        prices = {node: abs(saves) for (own, node), saves in difference.saves.items() if own == number and saves}
+        costs = {node: amount(cost, outcome.selector.cost.name) for node, cost in prices.items() if node in marked}
+        look = Look(outcome.selector.sizes, title, marked, style, costs)
         if starts:
             where = f"around {short_name(around)}" if around else "the largest change"
-            panels.append(diagram_of(side.graph, side.facts, shown[number], where, title, marked, style))
+            panels.append(diagram_of(side.graph, side.facts, shown[number], where, look))
         else:
-            panels.append(diagram(side.graph, around if around in side.keys else None, limit, title, marked, style))
+            panels.append(diagram(side.graph, around if around in side.keys else None, limit, look))
     return tuple(panels)

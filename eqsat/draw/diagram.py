@@ -1,14 +1,14 @@
 """What a picture shows, before any layout."""
 
-import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from eqsat.cost import Sizes
 from eqsat.graph import TensorType
 from eqsat.support.errors import printable
 
-MAX_LINE, MAX_NAME, MAX_DIM, MAX_ROW = 40, 24, 6, 64  # characters
+MAX_LINE, MAX_NAME, MAX_DIM, MAX_ROW = 40, 24, 8, 64  # characters
 FONT = "Helvetica, Arial, sans-serif"
 INK, FAINT, GROUP = "#1f2933", "#616e7c", "#9aa5b1"
 Vertex = TypeVar("Vertex", bound=Hashable)
@@ -84,14 +84,14 @@ def short_name(name: str) -> str:
     return stem if len(stem) <= MAX_NAME else "…" + (tail[tail.index("/") :] if "/" in tail[:-4] else tail)
 
 
-def short_type(type: TensorType) -> str:
-    """With long names of dimensions cut."""
-    dtype, bracket, shape = str(type).partition("[")
-    return clipped(dtype + bracket + re.sub(r"\w+", lambda word: _short_word(word[0]), shape))
-
-
-def _short_word(word: str) -> str:
-    return word if word.isdigit() else clipped(word, MAX_DIM)
+def short_type(type: TensorType, sizes: Sizes) -> str:
+    """A dimension with a long name or formula is given by its typical size, as `~128`."""
+    if type.shape is None:
+        return clipped(str(type))
+    shape = (
+        dim if len(str(dim)) <= MAX_DIM or isinstance(dim, int) else f"~{sizes.of((dim,))[0]}" for dim in type.shape
+    )
+    return clipped(f"{str(type).partition('[')[0]}[{','.join(map(str, shape))}]")
 
 
 def nearest(starts: Iterable[Vertex], neighbours: Callable[[Vertex], Iterable[Vertex]], limit: int) -> list[Vertex]:

@@ -69,7 +69,7 @@ def _text(record: Record, node: int) -> str:
 
 def _heading(record: Record, leader: int) -> str:
     names = dict.fromkeys([_name(record, leader), *map(short_name, record.class_names(leader)[:2])])
-    return f"{' = '.join(names)}: {short_type(record.egraph.facts(leader).type)}"
+    return f"{' = '.join(names)}: {short_type(record.egraph.facts(leader).type, record.selector.sizes)}"
 
 
 def _boxes(record: Record, leader: int) -> Iterator[Box]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from eqsat.cost import Sizes
 from eqsat.draw.diagram import (
     INTERFACE,
     OUTSIDE,
@@ -31,43 +32,38 @@ WHOLE, NEAR = 60, 14  # nodes: a graph up to the first is drawn whole, and a nei
 MAX_USERS = 4  # of one value, in a neighbourhood
 
 
-def diagram(
-    graph: Graph,
-    around: str | None,
-    limit: int | None,
-    title: str = "",
-    marked: Collection[Node] = (),
-    mark: Style = PLAIN,
-) -> Diagram:
+class Look(NamedTuple):
+    """What a picture says beside the nodes themselves."""
+
+    sizes: Sizes
+    title: str = ""
+    marked: Collection[Node] = ()
+    mark: Style = PLAIN
+    costs: Mapping[Node, str] = {}
+
+
+def diagram(graph: Graph, around: str | None, limit: int | None, look: Look | None = None) -> Diagram:
     facts = analyse(graph).facts
     where = f"around {short_name(around or graph.outputs[0])}"
-    return diagram_of(graph, facts, _neighbourhood(graph, facts, around, limit), where, title, marked, mark)
+    return diagram_of(graph, facts, _neighbourhood(graph, facts, around, limit), where, look or Look(Sizes(graph)))
 
 
-def diagram_of(
-    graph: Graph,
-    facts: Mapping[str, Facts],
-    shown: Collection[Node],
-    where: str,
-    title: str,
-    marked: Collection[Node],
-    mark: Style,
-) -> Diagram:
+def diagram_of(graph: Graph, facts: Mapping[str, Facts], shown: Collection[Node], where: str, look: Look) -> Diagram:
     """The nodes in `shown`. `where` says which those are, if they are not all."""
     count = f"{len(graph.nodes)} node{'s' * (len(graph.nodes) != 1)}"
     if len(shown) < len(graph.nodes):
         count = f"{len(shown)} of {count}, {where}"
-    drawn = Diagram(f"{title}: {count}" if title else count)
+    drawn = Diagram(f"{look.title}: {count}" if look.title else count)
     groups: dict[str, int] = {}
 
     def source(name: str) -> int:
         if name not in groups:
-            whole = Box((short_name(name), short_type(facts[name].type)), INTERFACE)
+            whole = Box((short_name(name), short_type(facts[name].type, look.sizes)), INTERFACE)
             groups[name] = drawn.add([whole if name in graph.inputs else Box((short_name(name),), OUTSIDE)])
         return groups[name]
 
     for node in (node for node in graph.nodes if node in shown):
-        group = drawn.add([Box(tuple(_lines(graph, node, facts)), mark if node in marked else PLAIN)])
+        group = drawn.add([Box(tuple(_lines(graph, node, facts, look)), look.mark if node in look.marked else PLAIN)])
         reads = [name for name in node.reads if name and name not in graph.constants]
         # A shape that is computed outside the picture shows in the result's type.
         reads = [name for name in reads if name in groups or facts[name].contents is None or len(reads) == 1]
@@ -107,14 +103,14 @@ def _neighbourhood(graph: Graph, facts: Mapping[str, Facts], around: str | None,
     return {node for node, _ in nearest(starts, neighbours, limit or NEAR)}
 
 
-def _lines(graph: Graph, node: Node, facts: Mapping[str, Facts]) -> Iterator[str]:
-    yield clipped(node.op)
+def _lines(graph: Graph, node: Node, facts: Mapping[str, Facts], look: Look) -> Iterator[str]:
+    yield clipped(node.op) + (f"  ({cost})" if (cost := look.costs.get(node)) else "")
     if any(name in graph.constants for name in node.inputs):
         yield clipped(", ".join(repr(graph.constants[n]) if n in graph.constants else "·" for n in node.inputs))
     if attrs := [f"{key}={_attribute(value)}" for key, value in node.attrs.items() if key not in NOTES]:
         yield clipped(" ".join(attrs))
     for name in [name for name in node.outputs if name][:3]:
-        lines = [short_name(name)] if facts[name].dtype == UNKNOWN else [short_name(name), short_type(facts[name].type)]
+        lines = [short_name(name), *[short_type(facts[name].type, look.sizes)] * (facts[name].dtype != UNKNOWN)]
         yield from [": ".join(lines)] if len(name) < 10 else lines
 
 

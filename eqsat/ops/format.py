@@ -148,6 +148,10 @@ class Format(ABC):
         """Inputs that the model is known to accept, if it comes with any."""
         return None
 
+    def place(self, node: Node) -> tuple[str, str]:
+        """Where the user finds a node: the path of its module, or else its name; and its source line, if recorded."""
+        return node.name or node.outputs[0], ""
+
     def remarks(self, graph: Graph) -> Sequence[str]:
         """What a report on this graph should tell the user."""
         return ()

@@ -6,7 +6,6 @@ So each such axis gets a size of its own, and two are made one again only where 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 from eqsat.graph import Dim, Graph, Mismatch, Node, Sym, dims
 from eqsat.ops.analysis import Analysis, begin
@@ -14,29 +13,16 @@ from eqsat.ops.axes import parsed
 from eqsat.ops.interpreter import parts_of
 from eqsat.ops.layout import Expand, Reshape
 from eqsat.ops.op import Term
+from eqsat.support.groups import Groups
 
 Place = tuple[str, int]  # an input, and one of its axes
-
-
-class _Groups(dict[Any, Any]):
-    """A union-find. networkx has one, but takes longer to import than this whole pass."""
-
-    def leader(self, item: Any) -> Any:
-        while item in self:
-            item = self[item]
-        return item
-
-    def join(self, a: Any, b: Any) -> bool:
-        if is_new := (a := self.leader(a)) != (b := self.leader(b)):
-            self[b] = a
-        return bool(is_new)
 
 
 def told_apart(graph: Graph, always: bool = False) -> Graph:
     """With the names `seq`, `seq#1`, ... for axes named `seq` that are not known to be equal, or `always`."""
     if graph.format.holds_to_dim_names and not always:
         return graph
-    stems, groups = _names_in(graph), _Groups()
+    stems, groups = _names_in(graph), Groups()
     named = len(set(stems.values()))
     while len(set((names := _names(stems, groups)).values())) > named:
         if always or not _join(_renamed(graph, names).pruned(), stems, names, groups):
@@ -60,7 +46,7 @@ def stem_of(name: str) -> str:
     return stem if stem and number.isdigit() else name
 
 
-def _names(stems: Mapping[Place, str], groups: _Groups) -> dict[Place, str]:
+def _names(stems: Mapping[Place, str], groups: Groups) -> dict[Place, str]:
     taken, given = set[str](), dict[Place, str]()
     for place, stem in stems.items():
         if groups.leader(place) not in given:
@@ -81,11 +67,11 @@ def _renamed(graph: Graph, names: Mapping[Place, str]) -> Graph:
     return replace(graph, inputs=inputs)
 
 
-def _join(graph: Graph, stems: Mapping[Place, str], names: Mapping[Place, str], groups: _Groups) -> bool:
+def _join(graph: Graph, stems: Mapping[Place, str], names: Mapping[Place, str], groups: Groups) -> bool:
     """Joins the namesakes that one pass over the graph brings together, and says whether there were any."""
     places = {name: place for place, name in names.items()}
     stem = {name: stems[place] for name, place in places.items()}
-    met, analysis = _Groups(), begin(graph)
+    met, analysis = Groups(), begin(graph)
     forms: dict[Dim, dict[Hashable, dict[str, str]]] = {}  # of each set of sizes that meet
     left, spare = (len(places) - len(set(stems.values())),) * 2
     for node in graph.nodes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from eqsat.egraph.history import History
 from eqsat.egraph.log import Union
@@ -73,6 +74,7 @@ class Outcome:
         for body in self.bodies:
             yield from body.surviving() if id(body.graph) in kept else ()
 
+    @cached_property
     def unions(self) -> list[Union]:
         """Those of the log on which the result rests."""
         return History(self.lowered.egraph).needed(self.choice.claims(self.lowered))

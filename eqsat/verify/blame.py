@@ -26,7 +26,7 @@ def blame(outcome: Outcome, feeds: Feeds, tolerance: float) -> str:
     for name, array in before.items():
         bind_sizes(lowered.analysis.facts[name].shape, array, sizes)
     known = {lowered.values[name]: array for name, array in reversed([*before.items()])}
-    needed = {(union.old, union.new) for union in outcome.unions()}
+    needed = {(union.old, union.new) for union in outcome.unions}
     for union in egraph.log:
         if union.rule and union[:2] in needed and _differ(egraph, union.old, union.new, known, sizes, tolerance):
             name = union.rule.name

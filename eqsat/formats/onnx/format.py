@@ -9,6 +9,7 @@ from pathlib import Path
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from onnx.defs import onnx_opset_version
 
+from eqsat.formats import places
 from eqsat.formats.onnx import control_flow, inference, kernels, meanings, opaque, runtime, sequences, spellings, write
 from eqsat.formats.onnx import quantization as quantization  # it registers its meanings and spellings
 from eqsat.formats.onnx import recurrent as recurrent  # likewise
@@ -110,6 +111,12 @@ class Onnx(Format):
         if condition is None or condition.bounds.only is None or not branches:
             return None
         return branches[not condition.bounds.only]
+
+    def place(self, node: Node) -> tuple[str, str]:
+        notes = {entry.key: str(entry.value) for entry in getattr(node.source, "metadata_props", ())}
+        scopes, trace = (notes.get(f"pkg.torch.onnx.{key}", "") for key in ("name_scopes", "stack_trace"))
+        module = places.module_in_scopes(scopes) or places.module_in_name(node.name)
+        return module or super().place(node)[0], places.line_in(trace)
 
     def remarks(self, graph: Graph) -> Sequence[str]:
         return list(hindrances(graph, self.shell, self.opset))

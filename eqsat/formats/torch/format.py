@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from eqsat.formats import places
 from eqsat.formats.torch import capture, effects, matrices, meanings, program, runtime, spellings  # noqa: F401
 from eqsat.formats.torch.records import Source
 from eqsat.graph import Graph, Node
@@ -77,6 +78,11 @@ class Torch(Format):
         learned = {name for name, x in (*example, *source.tensors.items()) if getattr(x, "requires_grad", False)}
         stopped = (name for node in graph.nodes if node.op in capture.GRADIENT_STOPS for name in node.outputs)
         return {*(source.inputs.keys() - learned), *stopped}
+
+    def place(self, node: Node) -> tuple[str, str]:
+        notes = getattr(getattr(node.source, "origin", None), "meta", {})
+        module = next((path for path, _ in reversed(notes.get("nn_module_stack", {}).values())), "")
+        return module or super().place(node)[0], places.line_in(notes.get("stack_trace") or "")
 
     def example(self, graph: Graph) -> Feeds | None:
         return runtime.example(self.source)
