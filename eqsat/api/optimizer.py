@@ -29,6 +29,7 @@ from eqsat.ops.format import Format
 from eqsat.ops.namesakes import told_apart
 from eqsat.rules.ruleset import Selection
 from eqsat.rules.schedule import DEFAULT_SCHEDULE, Schedule, steps_of
+from eqsat.search.backtracking import backtracking
 from eqsat.search.passes import Order, greedy_passes, ordered
 from eqsat.search.pipeline import optimized
 from eqsat.search.restart import restarted
@@ -41,7 +42,8 @@ from eqsat.targets.target import Target, aimed
 from eqsat.verify.feeds import read_feeds
 
 TIME_LIMIT_SECONDS = 600
-STRATEGIES = ("saturation", "greedy")
+BASELINES: dict[str, Search] = {"greedy": greedy_passes, "backtracking": backtracking}
+STRATEGIES = ("saturation", *BASELINES)
 
 
 def optimize(
@@ -138,13 +140,13 @@ def optimize(
         rounds.clear()
         with _no_collection(), about(model):
             outcome = optimized(apart, plan, search)
-            if strategy != "greedy" and schedule in (None, DEFAULT_SCHEDULE):
+            if strategy not in BASELINES and schedule in (None, DEFAULT_SCHEDULE):
                 outcome = restarted(outcome, plan, original.names())
             is_for_speed = bool(plan.rules) and plan.cost.estimate is not None and cost != "flops"
             best = written.target.polished(outcome.graph) if is_for_speed else outcome.graph
             outcome.graph = replace(best, inputs=graph.inputs)
             own = Rounds(list(rounds.rounds), dict(rounds.costs))
-            result = result_of(original, outcome, plan, own, time.monotonic() - started, strategy != "greedy")
+            result = result_of(original, outcome, plan, own, time.monotonic() - started, strategy not in BASELINES)
             if is_for_speed and not (tune or exact) and cost == "latency":
                 result.report.remarks.extend(prospects(outcome, written.target.trials))
         result.report.remarks.extend(prices.finish())
@@ -210,14 +212,14 @@ def _check_tuning(tune: bool, threads: int | None, provider: str | None, cost: C
 
 def _search(strategy: str, order: Order, schedule: Schedule | None, traced: Rounds | None) -> Search:
     check_names([strategy], STRATEGIES, "strategy")
-    if strategy == "greedy":
+    if strategy in BASELINES:
         if traced is not None:
-            raise EqsatError("a trace follows saturation, not greedy passes")
+            raise EqsatError("a trace follows saturation, not greedy passes or backtracking")
         if schedule is not None:
-            raise EqsatError("a schedule steers saturation; greedy passes take an `order`")
-        return greedy_passes
+            raise EqsatError("a schedule steers saturation; greedy passes and backtracking take an `order`")
+        return BASELINES[strategy]
     if order is not None:
-        raise EqsatError("saturation has no order of passes; that is an option of the strategy 'greedy'")
+        raise EqsatError("saturation has no order of passes; that is an option of the other strategies")
     steps = DEFAULT_SCHEDULE if schedule is None else schedule
     check_names([step.extractor for step in steps_of(steps) if step.extractor], EXTRACTORS, "extractor")
 

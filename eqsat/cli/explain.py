@@ -27,7 +27,12 @@ STEERING = {"rules", "skip", "exact", "conservative", "opset", "cost", "typical_
 @click.option(
     "--egraph", type=FILE, help="Write the e-graph: a picture around VALUE, whole (.json) or for egglog (.egg)."
 )
-@click.option("--strategy", type=click.Choice(["saturation", "greedy"]), default="saturation", help="Whose result.")
+@click.option(
+    "--strategy",
+    type=click.Choice(["saturation", "greedy", "backtracking"]),
+    default="saturation",
+    help="Whose result.",
+)
 def explain(
     model: Path,
     value: str | None,

@@ -68,7 +68,12 @@ NOT_NEGATIVE = click.FloatRange(min=0)
     "--max-constant-bytes", type=click.IntRange(min=0), metavar="N", help="Make no new constant larger than this."
 )
 @click.option("--constant-initializers", is_flag=True, help="Treat initializers that are also inputs as constants.")
-@click.option("--strategy", type=click.Choice(["saturation", "greedy"]), default="saturation", help="How to search.")
+@click.option(
+    "--strategy",
+    type=click.Choice(["saturation", "greedy", "backtracking"]),
+    default="saturation",
+    help="How to search.",
+)
 @click.option("--order", metavar="SEED|NAME,...", help="Of the greedy passes: shuffled, or these rules first.")
 @click.option("--format", metavar="NAME", help="The format of MODEL, where its content does not tell.")
 def optimize(model: Path, output: Path, report: Path | None, **options: Any) -> None:

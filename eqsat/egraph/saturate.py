@@ -55,14 +55,15 @@ def cause(stops: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Budget:
-    """How much work a search may do. `growth` holds for each stage, and the stages share the other two."""
+    """How much work a search may do. `growth` holds for each stage, and the stages share `rounds` and `spare`."""
 
     rounds: int = 1000
     growth: float = 8  # new e-nodes for each that the stage starts with
     spare: int = 3000  # new e-nodes beyond those
+    graphs: int = 2000  # that backtracking looks at
 
     def __post_init__(self) -> None:
-        if not all(0 <= amount < math.inf for amount in (self.rounds, self.growth, self.spare)):
+        if not all(0 <= amount < math.inf for amount in (self.rounds, self.growth, self.spare, self.graphs)):
             raise EqsatError(f"a budget's figures are finite and not negative, unlike those of {self}")
 
     def less(self, spent: float) -> Budget:

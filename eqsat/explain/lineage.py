@@ -78,10 +78,14 @@ class _Lineage:
         self.owners = {node: kernel for kernel in kernels for node in _parts(kernel) if self.is_work(node)}
         self.descents = {node: _Descent(frozenset([kernel])) for node, kernel in self.owners.items()}
         self.last_steps: dict[Candidate, Union] = {}  # that matched the kernel, or a form of it
-        needed = {union[:2] for union in search.unions}
-        for union in self.egraph.log:
-            if union[:2] in needed:
-                self.follow(union)
+        self.needed = {union[:2] for union in search.unions}
+        wanted, steps = {candidate.enode for candidate in search.choice.candidates}, []
+        for union in reversed(self.egraph.log):  # a step that the result does not rest on may have made a node for it
+            if union[:2] in self.needed or not wanted.isdisjoint(union.made):
+                steps.append(union)
+                wanted.update(node for node in _sites(union) if node not in self.owners)
+        for union in reversed(steps):
+            self.follow(union)
 
     def is_work(self, node: int) -> bool:
         return bool(self.egraph.nodes[node].operands)
@@ -106,17 +110,18 @@ class _Lineage:
                 self.descents.setdefault(union.old, known)
                 self.descents.setdefault(union.new, known)
             return
-        sites = dict.fromkeys([union.old, *(code >> 1 for match in union.matches for code in match.codes)])
+        sites, is_needed = _sites(union), union[:2] in self.needed
         matched, made = [node for node in sites if node in self.descents], self.made(union, max(sites))
         kinds = dict.fromkeys(map(self.kind, made))
         for node in matched:
-            if self.kind(node) not in kinds:
+            if is_needed and self.kind(node) not in kinds:
                 self.last_steps.update(dict.fromkeys(self.descents[node].kernels, union))
         for kind in kinds:
             alike = [node for node in matched if self.kind(node) is kind]
             if parents := [self.descents[node] for node in alike or matched[:1]]:
                 children = [node for node in made if self.kind(node) is kind]
-                steps = [(self.share(alike, children), union.rule.name), *(each[1:] for each in parents)]
+                steps = [each[1:] for each in parents]
+                steps += [(self.share(alike, children), union.rule.name)] if is_needed else []
                 descent = _Descent(frozenset().union(*(each.kernels for each in parents)), *max(steps))
                 self.descents.update({node: descent for node in children if node not in self.descents})
 
@@ -158,6 +163,10 @@ class _Lineage:
 
     def is_shape(self, kernel: Candidate) -> bool:
         return self.egraph.facts(kernel.enode).contents is not None
+
+
+def _sites(union: Union) -> list[int]:
+    return list(dict.fromkeys([union.old, *(code >> 1 for match in union.matches for code in match.codes)]))
 
 
 def _parts(kernel: Candidate) -> Iterator[int]:

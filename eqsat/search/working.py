@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from eqsat.extract.digraph import postorder
 from eqsat.graph import Constant
 from eqsat.rules import Rule
 from eqsat.select.candidates import Candidate, Selector
-from eqsat.select.choice import Choice, priced
+from eqsat.select.choice import Choice, by_class, priced
 from eqsat.select.extremes import Guard, loses
 from eqsat.select.storage import room
 
@@ -31,6 +31,12 @@ class Move(NamedTuple):
     added: dict[int, Candidate]  # by class
     dropped: list[Candidate]
     change: float  # of the graph's cost
+
+
+class Checkpoint(NamedTuple):
+    candidates: list[Candidate]  # in execution order
+    cost: float
+    breaches: tuple[int, ...]  # of each limit
 
 
 class WorkingGraph:
@@ -51,16 +57,43 @@ class WorkingGraph:
         self._room = room(selector)
         self._guard = guard
         self._prices = np.zeros(len(guard.points))  # at the extremes of the sizes
-        self.candidates = {self.find(candidate.enode): candidate for candidate in reversed(start.candidates)}
-        needed, self.candidates = self.choice().candidates, {}
-        for candidate in needed:
-            self._place(candidate)
+        self.cost = 0.0  # without what a runtime gains by fusing
+        self._become(start.candidates)
+
+    def snapshot(self) -> list[Candidate]:
+        return self._needed(self.candidates)
+
+    def _needed(self, chosen: Mapping[int, Candidate]) -> list[Candidate]:
+        order = postorder(map(self.find, self.selector.lowered.roots), lambda c: map(self.find, chosen[c].operands))
+        return [chosen[leader] for leader in order]
 
     def choice(self) -> Choice:
-        order = postorder(
-            map(self.find, self.selector.lowered.roots), lambda c: map(self.find, self.candidates[c].operands)
-        )
-        return priced(self.selector, [self.candidates[leader] for leader in order])
+        return priced(self.selector, self.snapshot())
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.snapshot(), self.cost, self._breaches())
+
+    def _breaches(self) -> tuple[int, ...]:
+        twice = sum(count > 1 for count in self._copies.values()) if self.selector.limits.growth is None else 0
+        return max(-int(self._room), 0), twice, int(loses(self._prices, self._guard.lowest).sum())
+
+    def improves_on(self, earlier: Checkpoint, limit: float) -> bool:
+        is_cheaper = self.cost - earlier.cost < limit * (1 + earlier.cost / 100)  # beyond the error of a running sum
+        return is_cheaper and all(now <= then for now, then in zip(self._breaches(), earlier.breaches))
+
+    def restore(self, earlier: Checkpoint) -> None:
+        """The classes that have merged since then stay merged, since they are equal."""
+        self._become(earlier.candidates)
+        self.touched.clear()
+
+    def _become(self, candidates: Sequence[Candidate]) -> None:
+        wanted = self._needed(by_class(self.selector, candidates))
+        kept = set(wanted)
+        for leader in [leader for leader, candidate in self.candidates.items() if candidate not in kept]:
+            self._count(self.candidates.pop(leader), -1)
+        for candidate in wanted:
+            if self.find(candidate.enode) not in self.candidates:
+                self._place(candidate)
 
     def has(self, node: int) -> bool:
         return self.find(node) in self.candidates
@@ -72,7 +105,7 @@ class WorkingGraph:
 
     def users(self, node: int) -> list[int]:
         users = self._users[self.find(node)]
-        users[:] = [candidate for candidate in users if self.candidates.get(self.find(candidate.enode)) is candidate]
+        users[:] = dict.fromkeys(each for each in users if self.candidates.get(self.find(each.enode)) is each)
         return [candidate.enode for candidate in users]
 
     def twin(self, node: int) -> int | None:
@@ -115,11 +148,11 @@ class WorkingGraph:
             candidate for other in self._spellings.get(node, (node,)) if (candidate := self.selector.candidate(other))
         ]
 
-    def replacement(self, candidate: Candidate) -> Move | None:
-        """The move that computes a value of the graph by another candidate."""
-        leader = self.find(candidate.enode)
-        added = self._supplied(candidate.operands, {leader: candidate}, ())
-        return None if added is None else self._priced({candidate.enode: candidate.enode}, added)
+    def replacement(self, *candidates: Candidate) -> Move | None:
+        """The move that computes values of the graph by other candidates."""
+        operands = [node for candidate in candidates for node in candidate.operands]
+        added = self._supplied(operands, by_class(self.selector, candidates), ())
+        return None if added is None else self._priced({each.enode: each.enode for each in candidates}, added)
 
     def redirection(self, pairs: Mapping[int, int]) -> Move | None:
         """The move that hands the users of each first node over to the second."""
@@ -181,7 +214,7 @@ class WorkingGraph:
 
     def _held(self, candidate: Candidate) -> frozenset[Constant]:
         assert candidate.stores
-        return self._holds.setdefault(candidate.stores, self.egraph.facts(candidate.enode).holds)
+        return self._holds.setdefault(candidate.stores, self.selector.held(candidate))
 
     def _loops(self, move: Move, old: int) -> bool:
         moved = {self.find(a): b for a, b in move.pairs.items() if self.find(a) != self.find(b)}
@@ -223,26 +256,26 @@ class WorkingGraph:
         self._users[kept] += self._users.pop(lost, [])
         return candidates[1:]
 
+    def _count(self, candidate: Candidate, sign: int) -> None:
+        self.cost += sign * min(candidate.cost, FORBIDDEN)
+        self._prices += sign * self._guard.of(candidate)
+        for operand in map(self.find, candidate.operands):
+            self._uses[operand] += sign
+        if candidate.stores:
+            self._copies.update(dict.fromkeys(self._held(candidate), sign))
+            self._room -= sign * candidate.stores.nbytes
+
     def _place(self, candidate: Candidate) -> None:
         self.candidates[self.find(candidate.enode)] = candidate
         self.touched.append(candidate.enode)
-        self._prices += self._guard.of(candidate)
+        self._count(candidate, 1)
         for operand in map(self.find, candidate.operands):
-            self._uses[operand] += 1
             self._users[operand].append(candidate)
-        if candidate.stores:
-            self._copies.update(self._held(candidate))
-            self._room -= candidate.stores.nbytes
 
     def _release(self, stack: list[Candidate]) -> None:
         while stack:
-            candidate = stack.pop()
-            self._prices -= self._guard.of(candidate)
-            if candidate.stores:
-                self._copies.subtract(self._held(candidate))
-                self._room += candidate.stores.nbytes
-            for operand in map(self.find, candidate.operands):
-                self._uses[operand] -= 1
+            self._count(candidate := stack.pop(), -1)
+            for operand in dict.fromkeys(map(self.find, candidate.operands)):
                 if self._uses[operand] == 0:
                     stack.append(self.candidates.pop(operand))
                 elif self._uses[operand] == 1:  # a rewrite of the last user would now free it

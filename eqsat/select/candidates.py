@@ -105,6 +105,7 @@ class Selector:
         self._work: dict[Candidate, Work] = {}
         self._fused: dict[tuple[Candidate, ...], Candidate] = {}
         self._read = set(lowered.values.values())
+        self._given = set(lowered.graph.constants.values())
         self._steps: dict[int, Steps | None] = {}
         self._candidates: dict[int, Candidate | None] = {}
         self._gradients = Gradients(lowered, format.gradient_stops(lowered.graph)) if format.is_differentiated else None
@@ -148,6 +149,11 @@ class Selector:
             toll = sum(member.toll for member in members)
             self._fused[key] = self._priced(members[-1].enode, tuple(operands), (composite, written), toll, members=key)
         return self._fused[key]
+
+    def held(self, candidate: Candidate) -> frozenset[Constant]:
+        """The weights of which a constant is a form. A table that a rule has brought, such as an identity, is none."""
+        holds = self._egraph.facts(candidate.enode).holds
+        return frozenset(each for each in holds if not isinstance(each, Literal) or each in self._given)
 
     def work(self, candidate: Candidate) -> Work | None:
         """None for one that takes no node."""

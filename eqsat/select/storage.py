@@ -37,7 +37,7 @@ def affordable(selector: Selector, candidates: Sequence[Candidate], start: Choic
 
 
 def _holds(selector: Selector, candidates: Iterable[Candidate]) -> Holds:
-    return {each.stores: selector.lowered.egraph.facts(each.enode).holds for each in candidates if each.stores}
+    return {each.stores: selector.held(each) for each in candidates if each.stores}
 
 
 def _growth(holds: Holds, old: set[Constant]) -> dict[Constant, int]:

@@ -10,7 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from eqsat.api.in_torch import callable_of, copied, eagerly, format_of, latencies, own_copy
-from eqsat.api.optimizer import captured, optimize
+from eqsat.api.optimizer import BASELINES, captured, optimize
 from eqsat.api.report import Report, VerificationError
 from eqsat.formats.torch import from_torch
 from eqsat.formats.torch.program import as_program
@@ -23,7 +23,7 @@ from eqsat.verify.compare import difference
 from eqsat.verify.outputs import output_tolerances
 from eqsat.workbench.models import is_pytorch
 
-STRATEGIES = {"greedy": "greedy", "saturation": "saturation", "eqsat": "saturation"}
+STRATEGIES = {name: name for name in BASELINES} | {"saturation": "saturation", "eqsat": "saturation"}
 CAPTURING = {"example_inputs": None, "example_kwargs": None, "dynamic_shapes": None, "trainable": False}
 _EXPORTING = threading.Lock()  # export changes the state of the whole process
 
@@ -69,7 +69,7 @@ def rows(model: Any, tools: Mapping[str, Any], threads: int, options: dict[str, 
             with eagerly(threads or torch.get_num_threads()):
                 found[label], form = _by_tool(graph, tool, options.get("tolerance"))
         else:
-            steps = {"strategy": STRATEGIES[tool], "order": order if tool == "greedy" else None}
+            steps = {"strategy": STRATEGIES[tool], "order": order if tool in BASELINES else None}
             found[label], form = _by_eqsat(graph, options | steps, is_run=bool(threads))
         forms.update({} if form is None else {label: form})
     if threads:

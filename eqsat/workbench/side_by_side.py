@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from eqsat.api.optimizer import optimize
+from eqsat.api.optimizer import BASELINES, optimize
 from eqsat.api.options import selected_rules
 from eqsat.api.timing import latencies
 from eqsat.cost import Cost, Sizes, check_cost
@@ -116,7 +116,7 @@ def _labelled(tools: Tools | None) -> Mapping[str, str | Path | Tool]:
 def _tools(tools: Mapping[str, str | Path | Tool], options: dict[str, Any]) -> dict[str, Path | Tool]:
     order = options.pop("order", None)
     known: dict[str, Tool] = {
-        "greedy": partial(ours, {**options, "strategy": "greedy", "order": order}),
+        **{name: partial(ours, {**options, "strategy": name, "order": order}) for name in BASELINES},
         "saturation": partial(ours, options),
         "eqsat": partial(ours, options),
         **PEERS,
