@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from eqsat.ops.declared import operator as operator
     from eqsat.support.errors import EqsatError as EqsatError
     from eqsat.support.table import Table as Table
+    from eqsat.workbench.discovery import discover as discover
     from eqsat.workbench.equivalence import equivalent as equivalent
     from eqsat.workbench.proofs import prove as prove
     from eqsat.workbench.rule_check import check as check
@@ -39,6 +40,7 @@ _HOMES = {
     "VerificationError": "eqsat.api.report",
     "check": "eqsat.workbench.rule_check",
     "compare": "eqsat.workbench.side_by_side",
+    "discover": "eqsat.workbench.discovery",
     "equivalent": "eqsat.workbench.equivalence",
     "graph_of": "eqsat.formats.sketch",
     "leave_one_out": "eqsat.workbench.sweeps",

@@ -90,6 +90,10 @@ class Result:
         """What kept a rule from firing at a value, or at those where it came nearest."""
         return self.egraph.why_not(rule, value)
 
+    def force(self, rule: Rule | str, value: str | None = None, *, verify: bool = True) -> Result:
+        """This result with what a rule gave at a value, or wherever it has fired, whatever that costs."""
+        return self.egraph.force(rule, value, verify=verify)
+
     def draw(self, around: str | int | None = None, limit: int | None = None) -> Picture:
         """Before and after. Of a large graph, the `limit` nodes `around` a value or a change's number."""
         from eqsat.draw import Picture

@@ -21,6 +21,7 @@ from eqsat.draw.picture import Picture
 from eqsat.egraph import lower as lowering
 from eqsat.egraph.saturate import Budget, Setting, saturate
 from eqsat.explain import export, queries
+from eqsat.explain.forcing import firings, forced
 from eqsat.explain.program import program
 from eqsat.explain.record import Record
 from eqsat.explain.refusals import Diagnosis, why_not
@@ -38,7 +39,7 @@ from eqsat.select.candidates import Selector
 from eqsat.select.choice import Choice, as_read
 from eqsat.select.choose import choose
 from eqsat.select.extremes import Guard
-from eqsat.support.errors import EqsatError
+from eqsat.support.errors import EqsatError, printable
 from eqsat.support.files import PathLike, about, replacing
 from eqsat.support.table import Table
 from eqsat.verify.feeds import read_feeds
@@ -155,8 +156,11 @@ class EGraph:
         if plan is not self._plan:  # it bans a weight that this e-graph holds
             self._plan = plan
             self._regrow()
+        selector = self._selector
+        return self._built(choose(selector, as_read(selector), extractor, time_limit, Guard(selector)))
+
+    def _built(self, choice: Choice) -> Outcome:
         selector, start = self._selector, as_read(self._selector)
-        choice = choose(selector, start, extractor, time_limit, Guard(selector))
         graph, classes = build(selector, choice, Names(selector.lowered.graph.names()))
         return Outcome(as_declared(graph), selector, choice, classes, start.cost if start else math.nan, self._stop)
 
@@ -179,10 +183,30 @@ class EGraph:
 
     def why_not(self, rule: Rule | str, value: str | None = None) -> Diagnosis:
         """What kept a rule from firing at a value, or at those where it came nearest."""
-        if isinstance(rule, str):
-            known = {each.name: each for each in (*selected_rules(None), *self._plan.rules)}
-            rule = RuleSet(known.values())[rule]
-        return why_not(self._record(), rule, value, self._plan.rules, self._by_passes)
+        return why_not(self._record(), self._rule(rule), value, self._plan.rules, self._by_passes)
+
+    def _rule(self, rule: Rule | str) -> Rule:
+        known = {each.name: each for each in (*selected_rules(None), *self._plan.rules)}
+        return RuleSet(known.values())[rule] if isinstance(rule, str) else rule
+
+    def force(self, rule: Rule | str, value: str | None = None, *, verify: bool = True) -> Result:
+        """The extracted graph with what a rule gave at a value, or wherever it has fired, whatever that costs."""
+        rule, record = self._rule(rule), Record(self._selector, self._best())
+        if not (steps := firings(record, rule, None if value is None else record.node(value))):
+            where = "any value of the result" if value is None else f"{printable(value)}, or the result lacks that"
+            raise EqsatError(f"{rule.name} has not fired at {where}; why_not says why")
+        if (choice := forced(record, steps)) is None:
+            raise EqsatError(f"no graph can be written with what {rule.name} gave")
+
+        def attempt(plan: Plan) -> Outcome:
+            if plan is not self._plan:
+                raise EqsatError(f"a weight would overflow or vanish with what {rule.name} gave")
+            return self._built(choice)
+
+        outcome, graph = with_faithful_weights(attempt, self._plan), as_declared(self._selector.lowered.graph)
+        result = result_of(graph, outcome, self._plan, self._rounds, self._seconds)
+        result = replace(result, report=replace(result.report, lower_bound=None))
+        return checked(graph, result, None) if verify else result
 
     def draw(self, around: str | None = None, limit: int | None = None) -> Picture:
         """Up to `limit` classes: that of the value `around`, or of the outputs, and those that it is made from."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from eqsat.cli import arguments
 from eqsat.cli.arguments import FILE
 from eqsat.cli.outputs import check_outputs
 
@@ -35,6 +36,9 @@ that may change them only where they do not.
     "--record", type=FILE, help="With --prove, keep the verdicts in this JSON file, and prove only what changed."
 )
 @click.option("--jobs", type=click.IntRange(1), help="With --prove, use this many processes.")
+@click.option("--discover", is_flag=True, help="Print a file of new, proved rules over the operators NAMES.")
+@click.option("--size", type=click.IntRange(1), help="With --discover, the most operators in a pattern; 2 by default.")
+@click.option("--skip", multiple=True, metavar="NAME,...", help="With --discover, leave these out of the library.")
 @click.option("--rules", "files", type=FILE, multiple=True, help="Take the rules of this Python file instead.")
 def rules(
     names: tuple[str, ...],
@@ -43,16 +47,26 @@ def rules(
     prove: bool,
     record: Path | None,
     jobs: int | None,
+    discover: bool,
+    size: int | None,
+    skip: tuple[str, ...],
     files: tuple[Path, ...],
 ) -> None:
     """List the library's rules, or those with the given NAMES or in the families of those names."""
-    if markdown + operators + prove > 1 or ((record or jobs) and not prove):
-        raise click.UsageError("give one of --markdown, --operators and --prove; --record and --jobs go with --prove")
+    if markdown + operators + prove + discover > 1:
+        raise click.UsageError("give one of --markdown, --operators, --prove and --discover")
+    if ((record or jobs) and not prove) or ((size or skip) and not discover):
+        raise click.UsageError("--record and --jobs go with --prove, and --size and --skip with --discover")
     from eqsat.api.options import library_with
     from eqsat.library import LIBRARY
     from eqsat.ops import reference
 
     check_outputs([record], [], files, None)
+    if discover:
+        from eqsat.workbench import discovery
+
+        known = library_with(files) - arguments.names(skip)
+        return click.echo(discovery.source(discovery.discover(arguments.names(names), size or 2, known)))
     chosen = library_with(files) - LIBRARY if files else LIBRARY
     chosen = chosen.only(names) if names else chosen
     if prove:

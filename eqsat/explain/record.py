@@ -28,7 +28,7 @@ def constant_text(term: Term) -> str | None:
 class Record:
     def __init__(self, selector: Selector, choice: Choice | None) -> None:
         self.selector, self.lowered, self.egraph = selector, selector.lowered, selector.lowered.egraph
-        self.find = self.egraph.find
+        self.find, self.cost = self.egraph.find, choice.cost - choice.tolls if choice else 0
         self.names = {node: name for name, node in reversed(self.lowered.values.items())}
         # Where classes have merged since, the first candidate in execution order stands, so no cycle arises.
         self.chosen: dict[int, Candidate] = {
@@ -82,6 +82,11 @@ class Record:
         """None for a node that the target cannot write."""
         candidate = self.selector.candidate(node) or self._as_read.get(node)
         return candidate.cost if candidate else None
+
+    def ways(self, node: int) -> list[Candidate]:
+        """All that the target can write for a class."""
+        members = self.members[self.find(node)]
+        return [*filter(None, (*map(self._as_read.get, members), *map(self.selector.candidate, members)))]
 
     def survivors(self, value: str) -> list[str]:
         """The value, if the choice still computes it; otherwise the first ones after it that it does."""

@@ -13,6 +13,9 @@ from eqsat.egraph.log import Match
 from eqsat.egraph.matcher import widest
 from eqsat.egraph.saturate import bindings_of, equalities_of, is_demanded, together
 from eqsat.egraph.walk import Partial, furthest, matches_at, variants
+from eqsat.explain.explanation import LEVEL
+from eqsat.explain.forcing import firings, forced
+from eqsat.explain.overview import amount
 from eqsat.explain.record import Record
 from eqsat.explain.source import described
 from eqsat.graph import Mismatch
@@ -58,10 +61,12 @@ def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule
     if value is not None:
         start = record.node(value)
         finding = inquiry.at(start) or inquiry.wrong_root(start)
-        return Diagnosis(rule, finding.distance[0] == FIRED, {printable(value): finding.reason}, note)
+        return Diagnosis(
+            rule, finding.distance[0] == FIRED, {printable(value): finding.reason + inquiry.fate(start)}, note
+        )
     findings = {leader: found for leader in list(record.members) if (found := inquiry.at(leader))}
     nearest = sorted(findings, key=lambda leader: (findings[leader].distance, not record.class_names(leader)))
-    reasons = {inquiry.place(leader): findings[leader].reason for leader in nearest[:MAX_PLACES]}
+    reasons = {inquiry.place(leader): findings[leader].reason + inquiry.fate(leader) for leader in nearest[:MAX_PLACES]}
     note = note or ("" if findings else "no value has the operator that the pattern starts with")
     return Diagnosis(rule, bool(inquiry.firings), reasons, note)
 
@@ -87,7 +92,7 @@ class _Inquiry:
         """None where not even the pattern's first operator is to be had."""
         record = self.record
         if union := self.firings.get(record.find(node)):
-            return _Finding((FIRED, 0), f"it did fire, and gave {record.text(union.new)}{self.fate(union.new)}")
+            return _Finding((FIRED, 0), f"it did fire, and gave {record.text(union.new)}")
         if reason := self.too_wide(node):
             return _Finding((REFUSED, 0), reason)
         findings = (
@@ -113,14 +118,22 @@ class _Inquiry:
         return None
 
     def fate(self, node: int) -> str:
-        if not self.record.chosen:
+        """Of the rule's result, if it has fired here."""
+        record = self.record
+        if not (record.chosen and (union := self.firings.get(record.find(node)))):
             return ""
-        if (candidate := self.record.chosen.get(self.record.find(node))) is None:
+        if (candidate := record.chosen.get(record.find(node))) is None:
             return "; the result does without this value"
-        if self.egraph.original(candidate.enode) == self.egraph.original(node):
+        if self.egraph.original(candidate.enode) == self.egraph.original(union.new):
             return ", which is in the result"
-        unwritable = ", which the target cannot write" * (self.record.price(node) is None)
-        return f"{unwritable}; extraction chose {self.record.text(candidate.enode)}"
+        chosen = f"extraction chose {record.text(candidate.enode)}"
+        if (other := forced(record, firings(record, self.rule, node))) is None:
+            return f"{', which the target cannot write' * (record.price(union.new) is None)}; {chosen}"
+        loss = other.cost - other.tolls - record.cost
+        by = amount(abs(loss), record.selector.cost.name)
+        if loss < -LEVEL:
+            return f"; {chosen}, which costs {by} more, as it may to keep a limit on other sizes or on the file"
+        return f"; {chosen}, which costs {f'{by} less' if loss > LEVEL else 'the same'}"
 
     def wrong_root(self, node: int) -> _Finding:
         wanted = " or ".join(str(pattern) for pattern in self.rule.patterns[:2])

@@ -14,13 +14,18 @@ from typing import Any
 from eqsat.api.optimizer import optimize
 from eqsat.api.options import selected_rules
 from eqsat.api.report import Report, VerificationError
+from eqsat.api.result import Result
+from eqsat.api.timing import latencies
+from eqsat.formats.onnx.runtime import has_onnxruntime
 from eqsat.formats.sketch import as_graph
+from eqsat.ops.analysis import analyse
 from eqsat.rules import Rule, RuleSet, Stage, Tag
 from eqsat.rules.ruleset import Selection
 from eqsat.support.errors import EqsatError, brief, check_names, printable
 from eqsat.support.files import open_input
 from eqsat.support.processes import pool
 from eqsat.support.table import Row, Table, quotient
+from eqsat.verify.feeds import Seeded, read_feeds
 from eqsat.workbench.models import is_path, is_pytorch, named
 from eqsat.workbench.pickling import packed, perform
 
@@ -34,6 +39,7 @@ def sweep(
     over: Grid | Sequence[Grid] = (),
     *,
     baseline: Mapping[str, Any] | None = None,
+    latency: bool = False,
     executor: Executor | None = None,
     **options: Any,
 ) -> Table:
@@ -42,6 +48,7 @@ def sweep(
     Several grids are run one after the other. `options` hold for every run. A run that fails is a row that says so.
     `ratio` is the cost over that of the model's run with the labels in `baseline`, or else over that of its input.
     The runs go to `executor`, by default a process for each core.
+    With `latency`, each result is timed against its input on one thread, and the runs go one at a time.
     """
     settings = [setting for grid in ([over] if isinstance(over, Mapping) else over or [{}]) for setting in _grid(grid)]
     varied = list(dict.fromkeys(option for setting in settings for option in setting))
@@ -51,9 +58,13 @@ def sweep(
     sources = {name: _portable(model) for name, model in named(models).items()}
     runs = list(itertools.product(sources, settings))
     with pool(len(runs)) if executor is None else nullcontext(executor) as workers:
-        works = (partial(_run, sources[name], options | {k: v for k, (_, v) in s.items()}) for name, s in runs)
-        futures = [workers.submit(perform, packed(work)) for work in works]
+        futures: list[Future[Row]] = []
         try:
+            for name, setting in runs:
+                work = partial(_run, sources[name], options | {k: v for k, (_, v) in setting.items()}, latency)
+                futures.append(workers.submit(perform, packed(work)))
+                if latency:
+                    futures[-1].exception()  # waits for it
             rows = [
                 {"model": name, **{option: setting.get(option, [None])[0] for option in varied}, **_outcome(future)}
                 for (name, setting), future in zip(runs, futures)
@@ -68,7 +79,12 @@ def sweep(
 
 
 def leave_one_out(
-    models: Any, parts: Iterable[Selection] | None = None, *, executor: Executor | None = None, **options: Any
+    models: Any,
+    parts: Iterable[Selection] | None = None,
+    *,
+    latency: bool = False,
+    executor: Executor | None = None,
+    **options: Any,
 ) -> Table:
     """A run with all the rules, and one without each of `parts`: names of rules or families, or tags.
 
@@ -79,7 +95,9 @@ def leave_one_out(
     parts = rules.families if parts is None else [parts] if isinstance(parts, str) else list(parts)
     rules.only(parts)  # a misspelled name is an error now, and not a row later
     skips = {NOTHING: skipped} | {_label(part): (skipped, part) for part in parts}
-    rows = sweep(models, {"skip": skips}, baseline={"skip": NOTHING}, executor=executor, **options).rows
+    rows = sweep(
+        models, {"skip": skips}, baseline={"skip": NOTHING}, latency=latency, executor=executor, **options
+    ).rows
 
     def ablated(row: Row) -> Row:
         increase = None if row["ratio"] is None else round(row["ratio"] - 1, 9)
@@ -122,16 +140,35 @@ def _portable(model: Any) -> Any:
     return graph.format.model(graph)
 
 
-def _run(model: Any, options: Mapping[str, Any]) -> Row:
+def _run(model: Any, options: Mapping[str, Any], timed: bool) -> Row:
     try:
         with (
             model if isinstance(model, AbstractContextManager) and not is_path(model) else nullcontext(model) as opened
         ):
-            return _figures(optimize(opened, **options).report)
+            result = optimize(opened, **options)
+            return _figures(result.report) | (_timing(opened, result, options) if timed else {})
     except VerificationError as error:
         return _figures(error.report) | {"status": "wrong"}
     except Exception as error:  # caught here, as its traceback holds egglog objects that must not leave this thread
         return _failure(error)
+
+
+def _timing(model: Any, result: Result, options: Mapping[str, Any]) -> Row:
+    if is_pytorch(model):
+        from eqsat.api import in_torch
+
+        forms = {"input": in_torch.own_copy(result.graph), "result": in_torch.callable_of(result.model)}
+        return in_torch.latencies(result.graph, forms, 1)["result"]
+    given = as_graph(model, options.get("format"))
+    if not (given.format.name == result.graph.format.name == "ONNX" and has_onnxruntime()):
+        raise EqsatError("latency is measured in PyTorch, or for ONNX in ONNX Runtime, which must be installed")
+    if options.get("feeds") is None:
+        feeds = next(Seeded(result.graph, analyse(result.graph), result.report.sizes).usual())
+    else:
+        feeds = read_feeds(options["feeds"], result.graph)
+    if "result" not in (rows := latencies({"input": given, "result": result.graph}, feeds)):
+        raise EqsatError("it cannot be timed on these inputs; give feeds on which it runs")
+    return rows["result"]
 
 
 def _figures(report: Report) -> Row:

@@ -1,0 +1,49 @@
+"""The graph that has a rule's result where extraction has chosen another form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from eqsat.egraph.log import Union
+from eqsat.explain.record import Record
+from eqsat.extract import EXTRACTORS, UnusableRoot
+from eqsat.rules import Rule
+from eqsat.select.candidates import Candidate
+from eqsat.select.choice import Choice, priced
+from eqsat.select.problem import problem_of, taken
+
+SECONDS = 10
+
+
+def firings(record: Record, rule: Rule, node: int | None = None) -> list[Union]:
+    """The rule's last step at each value of the result; or at one, with the siblings that it merges there."""
+    steps = {record.find(union.old): union for union in record.egraph.log if union.rule is rule}
+    own = None if node is None else steps.get(record.find(node))
+    return [
+        union
+        for leader, union in steps.items()
+        if leader in record.chosen and (node is None or (own is not None and union.matches is own.matches))
+    ]
+
+
+def forced(record: Record, steps: Iterable[Union]) -> Choice | None:
+    """What the result has stays, and what is newly needed takes its cheapest form. None if no graph can be written."""
+    selector, find = record.selector, record.find
+    wanted = {find(step.new): selector.candidate(step.new) for step in steps}
+    if None in wanted.values():
+        return None
+    candidates: list[Candidate] = []
+    todo, seen = [*record.chosen], set(record.chosen)
+    while todo:
+        leader = todo.pop()
+        fixed = wanted.get(leader) or record.chosen.get(leader)
+        ways = [fixed] if fixed else record.ways(leader)
+        candidates += ways
+        todo += (new := [n for n in dict.fromkeys(find(n) for way in ways for n in way.operands) if n not in seen])
+        seen.update(new)
+    problem = problem_of(selector, candidates, None)
+    try:
+        solution = EXTRACTORS["default"](problem, SECONDS)
+    except UnusableRoot:
+        return None
+    return priced(selector, taken(selector, candidates, problem, solution.choice))
