@@ -104,7 +104,9 @@ def _neighbourhood(graph: Graph, facts: Mapping[str, Facts], around: str | None,
 
 
 def _lines(graph: Graph, node: Node, facts: Mapping[str, Facts], look: Look) -> Iterator[str]:
-    yield clipped(node.op) + (f"  ({cost})" if (cost := look.costs.get(node)) else "")
+    yield clipped(node.op)
+    if cost := look.costs.get(node):
+        yield f"cost {cost}"
     if any(name in graph.constants for name in node.inputs):
         yield clipped(", ".join(repr(graph.constants[n]) if n in graph.constants else "·" for n in node.inputs))
     if attrs := [f"{key}={_attribute(value)}" for key, value in node.attrs.items() if key not in NOTES]:

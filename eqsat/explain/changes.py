@@ -37,7 +37,10 @@ def changes_in(outcome: Outcome) -> Iterator[Change]:
     """One for each place. There are none where the costs are not finite, or the formats differ."""
     for search in (search for each in (outcome, *outcome.restarts) for search in each.surviving()):
         if start := as_read(search.selector):
-            found = [*(_change(search, each) for each in replacements(search, start)), _storage(start, search.choice)]
+            found = [
+                *(_change(search, each) for each in replacements(search, start)),
+                *_overheads(start, search.choice),
+            ]
             yield from (change for change in found if math.isfinite(change.saving))
 
 
@@ -60,9 +63,7 @@ def ranked(changes: Iterable[Change], total: float) -> list[Change]:
     listed = [entry for entry in entries[:MOST] if abs(entry.saving) >= LEAST_SHARE * abs(total)]
     rest, count = total - math.fsum(entry.saving for entry in listed), sum(e.count for e in entries[len(listed) :])
     what = (
-        f"{count} smaller change{'s' * (count > 1)}"
-        if count
-        else "branches that are never taken, and the names of outputs"
+        f"{count} smaller change{'s' * (count > 1)}" if count else "dead branches, and fusions that a later search sees"
     )
     others = [Change(what, rest, count)] if count or abs(rest) > 1e-4 * abs(total) else []
     return [*sorted(listed, key=lambda entry: -entry.saving), *others]
@@ -90,9 +91,10 @@ def _change(search: Outcome, found: Replacement) -> Change:
     return Change(what, found.saving, 1, where, line, before, after, found.rule, node.outputs[0] if node else "")
 
 
-def _storage(start: Choice, end: Choice) -> Change:
+def _overheads(start: Choice, end: Choice) -> Iterator[Change]:
     before, after = (math.fsum(each.cost for each in side.candidates if each.stores) for side in (start, end))
-    return Change(f"{'fewer' if after < before else 'more'} bytes of weights are stored", before - after)
+    yield Change(f"{'fewer' if after < before else 'more'} bytes of weights are stored", before - after)
+    yield Change("an Identity gives an output its name", start.aliases - end.aliases)
 
 
 def _dearest(kernel: Candidate) -> Candidate:

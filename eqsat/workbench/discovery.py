@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from eqsat.api.options import Rules, selected_rules
 from eqsat.api.stepwise import lower
+from eqsat.egraph.saturate import Budget
 from eqsat.formats.sketch import tensor
 from eqsat.graph import Array, Mismatch
 from eqsat.graph.types import FLOATS
@@ -23,7 +25,8 @@ from eqsat.workbench.rule_check import check
 
 NAMES, NUMBERS, SIDE = "xyz", (0.0, 1.0), 6  # the leaves: square matrices, and numbers
 MAX_TERMS = 200_000
-TOGETHER = 24  # equalities in one e-graph
+TOGETHER = 16  # equalities in one e-graph
+BUDGET = Budget(rounds=6, growth=4, spare=500)  # rules that regroup sums never saturate
 TAGS = (Tag.EXACT, FINITE, FINITE | ROUNDING)
 
 
@@ -51,14 +54,20 @@ def discover(operators: Iterable[Op | str | Callable[..., Term]], size: int = 2,
         raise EqsatError("name the operators among which to look for rules, such as Neg, Abs and Max")
     equalities = list(_equalities(makers, size))
     for start in range(0, len(equalities), TOGETHER):
-        some = equalities[start : start + TOGETHER]
-        sides = [(old, new if isinstance(new, Term) else _filled(old, new)) for old, new, _ in some]
-        egraph = lower([side for pair in sides for side in pair]).saturate(known + found)
-        for equality, pair in zip(some, sides):
-            if not egraph.equal(*pair) and (new := _proved(f"discovered-{len(found) + 1}", equality)):
+        todo = _underived(equalities[start : start + TOGETHER], known + found)
+        while todo:
+            if new := _proved(f"discovered-{len(found) + 1}", todo.pop(0)):
                 found.append(new)
-                egraph.saturate(known + found)
+                todo = todo and _underived(todo, known + found)
     return RuleSet(found)
+
+
+def _underived(equalities: list[_Equality], rules: RuleSet) -> list[_Equality]:
+    sides = [(old, new if isinstance(new, Term) else _filled(old, new)) for old, new, _ in equalities]
+    egraph = lower(
+        {f"{side}{i}": term for i, pair in enumerate(sides) for side, term in zip(("old", "new"), pair)}
+    ).saturate(rules, BUDGET)
+    return [each for i, each in enumerate(equalities) if not egraph.equal(*(f"{side}{i}" for side in ("old", "new")))]
 
 
 def _maker(operator: Op | str | Callable[..., Term]) -> _Maker:
@@ -81,9 +90,10 @@ def _filled(like: Term, value: float) -> Term:
 
 def _equalities(makers: Sequence[_Maker], size: int) -> Iterator[_Equality]:
     """Each term with the first that has its values. Only those first ones are parts of larger terms."""
-    rng = np.random.default_rng(0)
+    _check_count(makers, size)
+    rng = np.random.default_rng(0)  # the kernels get float64, so that rounding parts no equal terms
     inputs = {name: 2 * rng.normal(size=(SIDE, SIDE)) for name in NAMES}
-    leaves = [tensor(name, [SIDE, SIDE], "float64") for name in NAMES]
+    leaves = [tensor(name, [SIDE, SIDE]) for name in NAMES]
     by_size: list[list[Any]] = [[*leaves, *NUMBERS]]
     first: dict[Hashable, tuple[Any, int]] = {_key(inputs[name]): (leaf, 0) for name, leaf in zip(NAMES, leaves)}
     first |= {_key(np.full((SIDE, SIDE), number)): (number, 0) for number in NUMBERS}
@@ -103,18 +113,24 @@ def _equalities(makers: Sequence[_Maker], size: int) -> Iterator[_Equality]:
                     yield _Equality(term, other, its_count < count)
 
 
+def _splits(makers: Sequence[_Maker], total: int) -> Iterator[tuple[Callable[..., Term], tuple[int, ...]]]:
+    """Each way to share so many operators among the operands of one more."""
+    for arity, make in makers:
+        yield from ((make, each) for each in itertools.product(range(total + 1), repeat=arity) if sum(each) == total)
+
+
+def _check_count(makers: Sequence[_Maker], size: int) -> None:
+    counts = [len(NAMES) + len(NUMBERS)]
+    for count in range(size):
+        counts.append(sum(math.prod(counts[each] for each in split) for _, split in _splits(makers, count)))
+        if sum(counts) > MAX_TERMS:
+            raise EqsatError(f"there are {sum(counts):,} terms up to size {count + 1}, and the limit is {MAX_TERMS:,}")
+
+
 def _terms(makers: Sequence[_Maker], by_size: Sequence[Sequence[Any]]) -> Iterator[Term]:
     """Those with one operator more than the largest so far."""
-    largest = len(by_size) - 1
-    splits = [
-        (make, [by_size[count] for count in counts])
-        for arity, make in makers
-        for counts in itertools.product(range(largest + 1), repeat=arity)
-        if sum(counts) == largest
-    ]
-    if (total := sum(np.prod([*map(len, choices)], dtype=float) for _, choices in splits)) > MAX_TERMS:
-        raise EqsatError(f"there are {total:,.0f} terms of size {largest + 1}, and the limit is {MAX_TERMS:,}")
-    for make, choices in splits:
+    for make, counts in _splits(makers, len(by_size) - 1):
+        choices = [by_size[count] for count in counts]
         for operands in itertools.product(*choices):
             if any(isinstance(operand, Term) for operand in operands) and (term := _made(make, operands)) is not None:
                 yield term
@@ -134,10 +150,11 @@ def _made(make: Callable[..., Term], operands: Sequence[Any]) -> Term | None:
 
 
 def _key(values: Array) -> Hashable:
+    """Equal for values that agree in their first digits."""
     return (
-        values.dtype,
+        values.dtype.kind,
         values.shape,
-        (np.nan_to_num(values.astype(float), nan=np.pi).astype("f") + 0).round(5).tobytes(),
+        (np.arcsinh(np.nan_to_num(values.astype(float), nan=np.pi)).round(7) + 0).tobytes(),
     )
 
 
@@ -164,7 +181,8 @@ def _proved(name: str, equality: _Equality) -> Rule | None:
     """With the fewest tags. It is proved on other shapes than the square ones on which it was found."""
     old, new, shrinks = equality
     result = full(new) if not isinstance(new, Term) else _pattern(new)
-    result = broadcast(result) if isinstance(new, Term) and _names(new) != _names(old) else result
+    may_widen = _names(new) != _names(old) or any(part.op is Const for part in parts_of(old))
+    result = broadcast(result) if isinstance(new, Term) and may_widen else result
     for tags in TAGS:
         options: dict[str, Any] = {"dtypes": FLOATS if old.dtype in FLOATS else None, "family": "discovered"}
         stage = Stage.SIMPLIFY if shrinks else Stage.EXPLORE

@@ -90,9 +90,11 @@ def test_names_stay_text_in_pictures(layout, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_names_stay_text_in_html_csv_and_plots(name):
     table = Table([{"model": name, name: 1.5}])
-    explanation = eqsat.optimize({f"{name}2": Relu(tensor(name, [2]) * 1)}, verify=False).explain()
+    explanation = eqsat.optimize({f"{name}2": Relu(tensor(name, [2]) * 1)}, verify=False).explain().in_full
     for page in (Page(table._repr_html_()), Page(explanation._repr_html_())):
         assert name in page.text and page.tags <= {"table", "tr", "th", "td", "p"}
+    plain, odd = (Page(eqsat.optimize(Relu(tensor(each, [2]) * 1))._repr_html_()) for each in ("x", name))
+    assert name in odd.text and odd.tags == plain.tags
     inert = "'" * name.startswith("=") + name
     assert list(csv.reader(table.to_csv().splitlines())) == [["model", inert], [inert, "1.5"]]
     pytest.importorskip("matplotlib")

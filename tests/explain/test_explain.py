@@ -163,7 +163,7 @@ def test_values_that_are_unchanged_gone_or_unknown():
 
 
 def test_long_expressions_show_only_what_changes():
-    text = repr(eqsat.optimize(demo.tiny_bert(layers=1), verify=False).explain())
+    text = repr(eqsat.optimize(demo.tiny_bert(layers=1), verify=False).explain().in_full)
     assert "?a / 4.  ->  ?a * 0.25" in text
     assert max(map(len, text.splitlines())) < 160
 

@@ -104,3 +104,10 @@ def test_mistakes_are_errors_before_any_work(tmp_path):
     ]:
         with pytest.raises(EqsatError, match=message):
             call()
+
+
+def test_latency_is_measured_against_the_input(monkeypatch):
+    monkeypatch.setattr("eqsat.api.timing.SECONDS", 0)
+    with ThreadPoolExecutor(1) as executor:
+        table = eqsat.leave_one_out(Relu(x) * 1, ["constants"], latency=True, executor=executor)
+    assert table["status"] == ["verified"] * 2 and all(row["latency"] > 0 < row["latency_ms"] for row in table)
