@@ -1,4 +1,9 @@
-"""How far two results are apart, and how far they may be."""
+"""How far two results are apart, and how far they may be.
+
+An element's error is relative to that element or to the tensor's usual magnitude, whichever is larger. The usual
+magnitude is 16 times the lowest decile of the distinct magnitudes, and at most the largest, so a mask's -1e9 hides
+nothing beside it. Elements under a thousandth of 1, or of the largest if that is less, do not count towards it.
+"""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,31 @@
-"""Whether an optimized model computes what its input does, in ONNX Runtime."""
+"""Whether an optimized model computes what its input does, in ONNX Runtime.
+
+The random graphs are fed ordinary numbers, NaN, `-inf`, and values with a large common offset. Their judge lets a NaN
+of the original's become anything, unless the run is exact. It excuses another element only for a cause that reaches
+it:
+
+- The original moves as far when last bits change. Inputs enter a sum or a difference unchanged, so a new cancellation
+  is not excused. Inside a kernel that subtracts, as Elu's does, that is the last bit of 1.
+- The element is an overflow, or is what the standard gives after a float16 overflow that ONNX Runtime skips.
+- It depends on a product whose terms overflow or are infinite, on a mean whose sum does, or on one of the exceptions
+  for `--opset` in docs/correctness.md.
+- It depends on a row with a NaN in a float64 LogSoftmax. The standard makes that whole row NaN, and ONNX Runtime
+  gives arbitrary numbers.
+
+The judge also holds the shapes and ranges that eqsat has worked out against each run, with the same excuses. The ONNX
+checker must accept the result, unless its complaint comes from one of two nodes of the input that ONNX Runtime runs
+against the standard: a PRelu whose slope has too many axes, or a Slice with a negative step that ends at the largest
+integer.
+
+The judge errs on the strict side, so read each finding. It tries ten draws of last bits, which can all miss a
+comparison that rounding tips, and it cannot match the positions that a NonZero lists after such a tie. It also flags
+two habits of ONNX Runtime:
+
+- Its Sigmoid is accurate only to the last bit of 1. Far below zero, it gives 0 where a folded Sigmoid has the true
+  5.8e-11.
+- It keeps a float16 value in float32 on some paths. A value minus a copy of itself then gives a small number, where
+  the standard gives 0.
+"""
 
 import re
 

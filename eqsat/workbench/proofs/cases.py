@@ -1,4 +1,15 @@
-"""The instances of a rule's pattern on which it is proved."""
+"""The instances of a rule's pattern on which it is proved.
+
+- Instances. One is sought for each pattern and element type, and one for each rank from 0 to 4. More are drawn until
+  there are `instances=12`. An elementwise instance is repeated with its operands in each combination of the shapes
+  `[]`, `[3]`, `[2, 1]` and `[2, 3]`; with more than three operands, the first four take the first three shapes.
+  `examples=[term]` adds your own.
+- Attributes. Of 150 further draws, each is taken that has a new kind of attribute: another mode, flag or element
+  type, a negative step, or another combination of stride, dilation and padding.
+- Ranges. What is known of an input is widened for as long as the rule gives the same result. So a rule with the guard
+  `x.bounds.low >= -1` is tried on everything from -1 up. The first three instances are also tried on eight narrower
+  ranges, in case the result depends on them.
+"""
 
 import itertools
 import math

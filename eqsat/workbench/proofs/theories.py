@@ -2,6 +2,16 @@
 
 A function that z3 lacks, such as Exp or Tanh, is uninterpreted: each application is a variable of its own, of which
 only a few facts are stated. What is proved that way holds for the true function too.
+
+Over the reals, the float nearest to a fraction such as 1/6, or to the root of 2, stands for that number. A proof
+there says nothing of how large the rounding errors get. An infinite constant in the matched term counts as an unknown
+number, and a result that brings in an infinity of its own is proved only if that holds for IEEE floats. `IsNaN(x)` is
+taken as false only with the tag `FINITE`, and only where `x` is always defined. Without that tag, any input may be
+missing, and arithmetic hands that on; nothing is then claimed where the matched term is NaN.
+
+In a softmax, a score that a constant of -1e8 or less masks has the weight 0 beside one that is not masked, as it has
+in floats while the scores are moderate. So a counterexample to such a rule counts only if its finite inputs are at
+most 256.
 """
 
 import itertools
