@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, command
+from support import ROOT, command, python
 
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -44,3 +44,7 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_rule_reference_is_current():
     assert (ROOT / "docs" / "rules.md").read_text() == command("rules", "--markdown")
+
+
+def test_the_reference_is_current():
+    assert (ROOT / "docs" / "reference.md").read_text() == python(ROOT / "docs" / "reference.py").stdout

@@ -193,8 +193,7 @@ class EGraph:
         """The extracted graph with what a rule gave at a value, or wherever it has fired, whatever that costs."""
         rule, record = self._rule(rule), Record(self._selector, self._best())
         if not (steps := firings(record, rule, None if value is None else record.node(value))):
-            where = "any value of the result" if value is None else f"{printable(value)}, or the result lacks that"
-            raise EqsatError(f"{rule.name} has not fired at {where}; why_not says why")
+            raise EqsatError(printable(f"{rule.name} has not fired at {value or 'any value'}; why_not says why"))
         if (choice := forced(record, steps)) is None:
             raise EqsatError(f"no graph can be written with what {rule.name} gave")
 

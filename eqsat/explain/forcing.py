@@ -16,21 +16,37 @@ SECONDS = 10
 
 
 def firings(record: Record, rule: Rule, node: int | None = None) -> list[Union]:
-    """The rule's last step at each value of the result; or at one, with the siblings that it merges there."""
+    """The rule's last step at each value, those of the result first; or at one, with the siblings that it merges."""
     steps = {record.find(union.old): union for union in record.egraph.log if union.rule is rule}
-    own = None if node is None else steps.get(record.find(node))
-    return [
-        union
-        for leader, union in steps.items()
-        if leader in record.chosen and (node is None or (own is not None and union.matches is own.matches))
-    ]
+    if node is None:
+        return [union for leader, union in steps.items() if leader in record.chosen] or [*steps.values()]
+    own = steps.get(record.find(node))
+    return [union for union in steps.values() if own and union.matches is own.matches]
+
+
+def _way_in(record: Record, node: int) -> list[Candidate] | None:
+    """The fewest nodes by which a value of the result can be computed from this one."""
+    paths: dict[int, list[Candidate]] = {record.find(node): []}
+    for leader in (todo := [*paths]):
+        if leader in record.chosen:
+            return paths[leader]
+        users = filter(None, map(record.selector.candidate, record.egraph.users(leader)))
+        for user in sorted(users, key=lambda user: user.cost):
+            if (above := record.find(user.enode)) not in paths:
+                paths[above] = [*paths[leader], user]
+                todo.append(above)
+    return None
 
 
 def forced(record: Record, steps: Iterable[Union]) -> Choice | None:
     """What the result has stays, and what is newly needed takes its cheapest form. None if no graph can be written."""
     selector, find = record.selector, record.find
-    wanted = {find(step.new): selector.candidate(step.new) for step in steps}
-    if None in wanted.values():
+    wanted: dict[int, Candidate] = {}
+    for step in steps:
+        if (own := selector.candidate(step.new)) and (way := _way_in(record, step.new)) is not None:
+            path = {find(each.enode): each for each in (own, *way)}
+            wanted |= path if wanted.keys().isdisjoint(path) else {}
+    if not wanted:
         return None
     candidates: list[Candidate] = []
     todo, seen = [*record.chosen], set(record.chosen)

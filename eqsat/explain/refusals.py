@@ -122,18 +122,19 @@ class _Inquiry:
         record = self.record
         if not (record.chosen and (union := self.firings.get(record.find(node)))):
             return ""
-        if (candidate := record.chosen.get(record.find(node))) is None:
-            return "; the result does without this value"
-        if self.egraph.original(candidate.enode) == self.egraph.original(union.new):
+        candidate = record.chosen.get(record.find(node))
+        if candidate and self.egraph.original(candidate.enode) == self.egraph.original(union.new):
             return ", which is in the result"
-        chosen = f"extraction chose {record.text(candidate.enode)}"
+        chosen = (
+            f"extraction chose {record.text(candidate.enode)}" if candidate else "the result does without this value"
+        )
         if (other := forced(record, firings(record, self.rule, node))) is None:
             return f"{', which the target cannot write' * (record.price(union.new) is None)}; {chosen}"
         loss = other.cost - other.tolls - record.cost
         by = amount(abs(loss), record.selector.cost.name)
         if loss < -LEVEL:
-            return f"; {chosen}, which costs {by} more, as it may to keep a limit on other sizes or on the file"
-        return f"; {chosen}, which costs {f'{by} less' if loss > LEVEL else 'the same'}"
+            return f"; {chosen}, and costs {by} more, as it may to keep a limit on other sizes or on the file"
+        return f"; {chosen}, and costs {f'{by} less' if loss > LEVEL else 'the same'}"
 
     def wrong_root(self, node: int) -> _Finding:
         wanted = " or ".join(str(pattern) for pattern in self.rule.patterns[:2])

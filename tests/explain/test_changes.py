@@ -91,7 +91,17 @@ def test_a_rule_that_lost_says_by_how_much_and_can_be_forced():
     forced = result.force("associate-left", "y")
     assert forced.report.verified and forced.report.multiply_adds_after == 64**3 + 64 * 64 * 2
     loss = forced.report.cost_after - result.report.cost_after
-    assert loss > 0 and f"which costs {loss:.6g} less" in repr(result.why_not("associate-left", "y"))
+    assert loss > 0 and f"and costs {loss:.6g} less" in repr(result.why_not("associate-left", "y"))
     assert result.force("associate-left").report.cost_after == forced.report.cost_after
     with pytest.raises(EqsatError, match="has not fired"):
         result.force("neg-neg")
+
+
+def test_a_transposed_convolution_of_few_channels_is_left_and_can_be_forced():
+    text = """(float[1,32,128,128] x) => (float[1,16,256,256] y) <float[4] s = {1, 1, 2, 2}> {
+        r = Resize<mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, "", s)
+        y = Conv<pads=[1, 1, 1, 1]>(r, w, b) }"""
+    result = eqsat.optimize(model(text, w=normal(16, 32, 3, 3), b=normal(16)), verify=False)
+    assert result.report.operators_after == {"Resize": 1, "Conv": 1}  # the other form measures a third slower
+    forced = result.force("upsample-into-conv").report
+    assert forced.verified and "ConvTranspose" in forced.operators_after

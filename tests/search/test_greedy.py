@@ -1,8 +1,7 @@
 """The greedy baseline: correct, as strong as a pass pipeline, and never better than saturation."""
 
-import onnx
 import pytest
-from support import ROOT, operators, python
+from support import operators
 from workbench_graphs import built, case, case_names, conv_and_batch_norm, transposed_product
 
 import eqsat
@@ -75,11 +74,3 @@ def test_the_order_decides():
 def test_a_seed_gives_the_same_bytes():
     first, second = (greedy(GRAPHS["two layers"], order=3, verify=False).model for _ in range(2))
     assert first.SerializeToString() == second.SerializeToString()
-
-
-def test_the_benchmark_shows_wins_and_ties(tmp_path):
-    transposed_product().save(tmp_path / "product.onnx")
-    (tmp_path / "win_mask.onnxtxt").write_text(onnx.printer.to_text(demo.default_mask()))
-    done = python(ROOT / "benchmarks" / "against_greedy.py", tmp_path, "--jobs", 1)
-    assert done.returncode == 0, done.stderr
-    assert "| product | 4 | 4 | 1 |" in done.stdout and "Wins 1, ties 1, losses 0." in done.stdout

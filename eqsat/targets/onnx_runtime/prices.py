@@ -22,7 +22,8 @@ PER_BYTE_MOVED = 1 / 40_000  # activations, which are in the cache
 PER_BYTE_LOADED = 1 / 12_000  # weights, which are not
 PER_BYTE_STORED = 1 / 20_000
 PER_RUN = 1 / 100  # of the neighbouring elements that an operator which broadcasts takes at once
-UNBLOCKED = 1.8  # the time of a multiply-add in a transposed convolution, which has no kernel for blocks of channels
+UNBLOCKED = 1.6  # the time of a multiply-add in a transposed convolution, which has no kernel for blocks of channels
+PER_TAP = 1 / 850  # of an element that it writes and then adds in; with few channels, that is most of its time
 UNALIGNED = 1.4  # the same in a convolution whose channels fit no blocks
 BY_VECTOR = 80  # the same in a matrix times an operand of rank 1, which misses the kernel for one column
 LANES = 16  # floats in a vector register
@@ -152,7 +153,7 @@ def run_time(term: Term, sizes: Sizes) -> float:
         time += _unfolded(term, sizes) * term.dtype.itemsize * PER_BYTE_LOADED
     elif term.op in (ConvTranspose, BiasedConvTranspose):
         time += (UNBLOCKED - 1) * operations(term, sizes) * PER_OPERATION
-        time += _spread(term, sizes) * term.dtype.itemsize * PER_BYTE_LOADED
+        time += _spread(term, sizes) * PER_TAP
     elif Trait.ELEMENTWISE in term.op.traits and len(term.args) > 1 and term.op not in (Quantize, Dequantize):
         time += (_runs(term, sizes) - 1) * PER_RUN if term.facts.shape else 0
     return time
