@@ -180,9 +180,8 @@ def _pattern(term: Term) -> Any:
 def _proved(name: str, equality: _Equality) -> Rule | None:
     """With the fewest tags. It is proved on other shapes than the square ones on which it was found."""
     old, new, shrinks = equality
-    result = full(new) if not isinstance(new, Term) else _pattern(new)
     may_widen = _names(new) != _names(old) or any(part.op is Const for part in parts_of(old))
-    result = broadcast(result) if isinstance(new, Term) and may_widen else result
+    result = full(new) if not isinstance(new, Term) else broadcast(_pattern(new)) if may_widen else _pattern(new)
     for tags in TAGS:
         options: dict[str, Any] = {"dtypes": FLOATS if old.dtype in FLOATS else None, "family": "discovered"}
         stage = Stage.SIMPLIFY if shrinks else Stage.EXPLORE

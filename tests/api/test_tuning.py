@@ -69,7 +69,7 @@ def test_the_command_times_equal_layers_once_and_keeps_the_timings(tmp_path):
     source.write_bytes(layers("8,8").SerializeToString())
     flags = "--tune", "--threads", 1, "--provider", "cpu", "--profile", profile, "--report", report
     text = command("optimize", source, "-o", tmp_path / "out.onnx", *flags)
-    assert "\ntime " in text and "\nload " in text and "tuned for ONNX Runtime" in text
+    assert "time    " in text and "\nload " in text and "tuned for ONNX Runtime" in text
     stored = json.loads(profile.read_text())
     assert stored["version"] == 1
     assert sorted(key.split(",")[0] for key in stored["microseconds"]) == ["as it is", "winograd-2", "winograd-4"]

@@ -35,7 +35,7 @@ def test_the_table_the_report_and_the_model(source, tmp_path):
     written = onnx.load(tmp_path / "out.onnx")
     assert report["nodes_after"] == len(written.graph.node) < report["nodes_before"]
     assert done.stdout.startswith(f"{eqsat.Report.load(tmp_path / 'r.json')}\nwrote   {tmp_path / 'out.onnx'} (")
-    for words in ("all nodes", next(iter(report["gains"])), report["stop"], "verified: error"):
+    for words in (" nodes, ", next(iter(report["gains"])), report["stop"], "verified: error"):
         assert words in done.stdout
 
 

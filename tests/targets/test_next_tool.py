@@ -101,7 +101,7 @@ def test_the_rule_that_gains_most_comes_first():
         a = Transpose(x) b = Transpose(a) y = Exp(b) c = Identity(z) d = Identity(c) e = Identity(d) w = Exp(e) }"""
     report = eqsat.optimize(model(text), verify=False).report
     assert "transpose" in next(iter(report.gains)) and report.rules["identity"] == 3
-    assert "transpose" in dict(report.summary())["rules"].split(",")[0]
+    assert "transpose" in dict(report.footer())["rules"].split(",")[0]
 
 
 def test_the_summary_names_the_output_and_few_rules(tmp_path):
