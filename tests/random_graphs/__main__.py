@@ -25,13 +25,15 @@ def main():
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--gains", action="store_true", help="count where a second run or greedy passes do better")
     parser.add_argument("--check", action="store_true", help="count the verdicts of eqsat's own check")
+    parser.add_argument("--strategy", help="a baseline in place of saturation")
     parser.add_argument("--save", metavar="FILE", help="write the first graph here, and do nothing else")
     arguments = parser.parse_args()
     if arguments.save:
         return onnx.save(drawn(arguments.seed)[0], arguments.save)
     statuses, beaten, verdicts, rules, start = Counter(), Counter(), Counter(), set(), time.monotonic()
     seeds = range(arguments.seed, arguments.seed + 2 * arguments.count + 9)
-    for seed, finding in findings(seeds, arguments.jobs, rivals=arguments.gains, checks=arguments.check):
+    modes = {"rivals": arguments.gains, "checks": arguments.check, "strategy": arguments.strategy}
+    for seed, finding in findings(seeds, arguments.jobs, **modes):
         statuses[finding.status] += 1
         rules.update(finding.rules)
         if finding.problem:

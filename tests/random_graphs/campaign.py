@@ -170,12 +170,13 @@ def verdict(model, options):
         return verdict(model, {**options, "opset": None}) if options.get("opset") else traceback.format_exc(limit=-3)
 
 
-def tested(seed, rivals=False, checks=False):
+def tested(seed, rivals=False, checks=False, strategy=None):
     with np.printoptions(threshold=24, linewidth=10**6):
         try:
             model, feeds, options = drawn(seed)
         except eqsat.EqsatError:  # drawing tries the rules too
             return Finding("failed", (), traceback.format_exc(limit=-3))
+        options |= {"strategy": strategy, "budget": eqsat.Budget(graphs=100)} if strategy else {}
         finding = examined(model, feeds, options)
         if finding.status == "failed":
             return shrunk(model, feeds, options, finding)

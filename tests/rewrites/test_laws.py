@@ -180,7 +180,7 @@ def test_a_low_rank_adapter_goes_into_its_weight():
 
 def test_the_file_grows_for_speed_only_if_it_may():
     large = Resize(tensor("x", [1, 128, 32, 32]), (None, None, 64, 64), Interpolation("nearest", "asymmetric", "floor"))
-    layer = Conv(large, weight(128, 64, 3, 3), pads=1)
+    layer = Conv(large, weight(128, 128, 3, 3), pads=1)
     assert ops_of(optimized(layer)) == ["Resize", "Conv"]
     assert ops_of(optimized(layer, max_growth=2)) == ["ConvTranspose"]
     with pytest.raises(eqsat.EqsatError, match="at least 1"):
