@@ -81,7 +81,7 @@ class Report:
 
     def leading(self) -> list[tuple[str, str]]:
         """The largest changes, each with its saving."""
-        gains = [change for change in self.changes[:LEADING] if change.saving > 0 and (change.where or change.rule)]
+        gains = [change for change in self.changes[:LEADING] if change.saving > 0 and change.value]
         return [(amount(-change.saving, self.cost_model, "+"), heading(change)) for change in gains]
 
     def footer(self) -> list[tuple[str, str]]:
@@ -102,13 +102,15 @@ class Report:
             text += ", nothing gained" if after >= before else f", {after / before:.2f} of the input's"
         return f"{text} ({'estimated' if model == 'latency' else model})"
 
-    def value_of(self, number: int) -> str:
-        """The value of the input at which a change saves most. The changes are numbered from 1."""
-        if not 0 < number <= len(self.changes):
-            raise EqsatError(f"there is no change {number}; the list has {len(self.changes)}")
-        if not (change := self.changes[number - 1]).value:
-            raise EqsatError(f"change {number} has no one place: {change.what}")
-        return change.value
+    def value_of(self, change: int | str) -> str:
+        """A value of the input, for a change's number from 1 up. A value's name stands for itself."""
+        if isinstance(change, str):
+            return change
+        if not isinstance(change, int) or not 0 < change <= len(self.changes):
+            raise EqsatError(f"there is no change {change!r:.60}; give a number up to {len(self.changes)}, or a value")
+        if not (found := self.changes[change - 1]).value:
+            raise EqsatError(f"change {change} has no one place: {found.what}")
+        return found.value
 
     def _size(self) -> str:
         nodes = f"{self.nodes_before} -> {self.nodes_after} nodes"

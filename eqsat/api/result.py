@@ -75,31 +75,31 @@ class Result:
 
         report, plan = self.report, None if self._by_passes else self._plan
         if value is not None:
-            return explain(self._outcome, self._value(value), plan)
+            return explain(self._outcome, report.value_of(value), plan)
         everything = partial(explain, self._outcome, None, plan)
         return Overview(report.changes, report.outcome(), report.cost_model, everything, self._svg)
 
-    def _value(self, value: str | int) -> str:
-        return value if isinstance(value, str) else self.report.value_of(value)
+    def _value(self, value: str | int | None) -> str | None:
+        return None if value is None else self.report.value_of(value)
 
     def _svg(self, change: Change) -> str:
         """Pictures show the outermost graph as the first search read it."""
         return self.draw(change.value, SMALL_PICTURE).svg if change.value in self._outcome.lowered.values else ""
 
-    def why_not(self, rule: Rule | str, value: str | None = None) -> Diagnosis:
+    def why_not(self, rule: Rule | str, value: str | int | None = None) -> Diagnosis:
         """What kept a rule from firing at a value, or at those where it came nearest."""
-        return self.egraph.why_not(rule, value)
+        return self.egraph.why_not(rule, self._value(value))
 
-    def force(self, rule: Rule | str, value: str | None = None, *, verify: bool = True) -> Result:
+    def force(self, rule: Rule | str, value: str | int | None = None, *, verify: bool = True) -> Result:
         """This result with what a rule gave at a value, or wherever it has fired, whatever that costs."""
-        return self.egraph.force(rule, value, verify=verify)
+        return self.egraph.force(rule, self._value(value), verify=verify)
 
     def draw(self, around: str | int | None = None, limit: int | None = None) -> Picture:
         """Before and after. Of a large graph, the `limit` nodes `around` a value or a change's number."""
         from eqsat.draw import Picture
         from eqsat.draw.changes import diagrams
 
-        return Picture(diagrams(self._outcome, None if around is None else self._value(around), limit))
+        return Picture(diagrams(self._outcome, self._value(around), limit))
 
     def __repr__(self) -> str:
         return repr(self.report)
@@ -161,7 +161,7 @@ def _report(before: Graph, outcome: Outcome, plan: Plan, rounds: int, seconds: f
         verification=Verification("not verified", "the check was switched off"),
         remarks=remarks,
         gains=changes.gains(found),
-        changes=[] if costs[0] is None or costs[1] is None else changes.ranked(found, costs[0] - costs[1]),
+        changes=[] if costs[0] is None or costs[1] is None else changes.ranked(found, costs[0], costs[1]),
         bytes_before=_stored(before),
         bytes_after=_stored(outcome.graph),
         opaque=findings.opaque(outcome),

@@ -31,7 +31,7 @@ from eqsat.formats.sketch import as_graph
 from eqsat.graph import Names, interface
 from eqsat.ops import Term
 from eqsat.ops.namesakes import as_declared, told_apart
-from eqsat.rules import Rule, RuleSet, rule, variable
+from eqsat.rules import Rule, rule, variable
 from eqsat.search.pipeline import Outcome, with_faithful_weights
 from eqsat.search.schedule import Plan
 from eqsat.select.build import build
@@ -39,7 +39,7 @@ from eqsat.select.candidates import Selector
 from eqsat.select.choice import Choice, as_read
 from eqsat.select.choose import choose
 from eqsat.select.extremes import Guard
-from eqsat.support.errors import EqsatError, printable
+from eqsat.support.errors import EqsatError, check_names, printable
 from eqsat.support.files import PathLike, about, replacing
 from eqsat.support.table import Table
 from eqsat.verify.feeds import read_feeds
@@ -187,7 +187,9 @@ class EGraph:
 
     def _rule(self, rule: Rule | str) -> Rule:
         known = {each.name: each for each in (*selected_rules(None), *self._plan.rules)}
-        return RuleSet(known.values())[rule] if isinstance(rule, str) else rule
+        if not isinstance(rule, Rule):
+            check_names([str(rule)], known, "rule")
+        return rule if isinstance(rule, Rule) else known[rule]
 
     def force(self, rule: Rule | str, value: str | None = None, *, verify: bool = True) -> Result:
         """The extracted graph with what a rule gave at a value, or wherever it has fired, whatever that costs."""

@@ -66,7 +66,8 @@ def rules(
         from eqsat.workbench import discovery
 
         known = library_with(files) - arguments.names(skip)
-        return click.echo(discovery.source(discovery.discover(arguments.names(names), size or 2, known)))
+        found = discovery.discover(arguments.names(names), size or 2, known)
+        return click.echo(discovery.source(found) if found else "# There is no new rule of this size.")
     chosen = library_with(files) - LIBRARY if files else LIBRARY
     chosen = chosen.only(names) if names else chosen
     if prove:

@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 from eqsat.cost.estimates import PRODUCTS, multiply_adds
 from eqsat.egraph.log import Union
+from eqsat.library import SELECTION
 from eqsat.search.pipeline import Outcome
 from eqsat.select.candidates import Candidate
 from eqsat.select.choice import Choice
 from eqsat.support.groups import Groups
+
+KERNEL_RULES = frozenset(rule.name for rule in SELECTION)
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Replacement:
     @property
     def rule(self) -> str:
         """Empty where no rule was needed, as for a node that only repeated another."""
-        return max(self.credit, key=self.credit.__getitem__, default="")
+        return max(self.credit, key=lambda rule: _rank(self.credit[rule], rule), default="")
 
 
 class _Descent(NamedTuple):
@@ -40,6 +43,15 @@ class _Descent(NamedTuple):
     kernels: frozenset[Candidate]
     share: float = -math.inf
     rule: str = ""
+
+
+def _rank(gain: float, rule: str) -> tuple[bool, float]:
+    """A rule that only selects a kernel ends most chains, and is seldom the reason for one."""
+    return gain > 0 and rule not in KERNEL_RULES, gain
+
+
+def _best(steps: Iterable[tuple[float, str]]) -> tuple[float, str]:
+    return max(steps, key=lambda step: (_rank(*step), step))
 
 
 def price(kernel: Candidate) -> float:
@@ -115,14 +127,16 @@ class _Lineage:
         kinds = dict.fromkeys(map(self.kind, made))
         for node in matched:
             if is_needed and self.kind(node) not in kinds:
-                self.last_steps.update(dict.fromkeys(self.descents[node].kernels, union))
+                for kernel in self.descents[node].kernels:
+                    if kernel not in self.last_steps or union.rule.name not in KERNEL_RULES:
+                        self.last_steps[kernel] = union
         for kind in kinds:
             alike = [node for node in matched if self.kind(node) is kind]
             if parents := [self.descents[node] for node in alike or matched[:1]]:
                 children = [node for node in made if self.kind(node) is kind]
                 steps = [each[1:] for each in parents]
                 steps += [(self.share(alike, children), union.rule.name)] if is_needed else []
-                descent = _Descent(frozenset().union(*(each.kernels for each in parents)), *max(steps))
+                descent = _Descent(frozenset().union(*(each.kernels for each in parents)), *_best(steps))
                 self.descents.update({node: descent for node in children if node not in self.descents})
 
     def made(self, union: Union, newest: int) -> list[int]:
@@ -142,7 +156,7 @@ class _Lineage:
             known = [self.descents[node] for node in _parts(kernel) if node in self.descents]
             if known:
                 ancestors = frozenset().union(*(each.kernels for each in known))
-                found[kernel] = _Descent(ancestors, *max(each[1:] for each in known))
+                found[kernel] = _Descent(ancestors, *_best(each[1:] for each in known))
             else:
                 found[kernel] = readers.get(self.egraph.find(kernel.enode), _Descent(frozenset()))._replace(rule="")
             readers.update(dict.fromkeys(map(self.egraph.find, kernel.operands), found[kernel]))

@@ -12,7 +12,7 @@ from eqsat.explain.explanation import Chain, Explanation, Step
 from eqsat.support.errors import printable
 
 TIMES = ("latency", "measured")  # the cost models that count microseconds
-PICTURES = 6
+PICTURES = 6  # each takes a moment to lay out
 
 
 def amount(cost: float, model: str, sign: str = "") -> str:

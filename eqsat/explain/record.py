@@ -38,6 +38,8 @@ class Record:
 
     def node(self, value: str) -> int:
         """A node's own name stands for its first result, and `%12` for the class that has no other label."""
+        if not isinstance(value, str):
+            raise EqsatError(f"a value is given by its name, and not as {value!r:.60}")
         if (
             value not in self.lowered.values
             and re.fullmatch(r"%\d+", value)
@@ -102,4 +104,4 @@ class Record:
                         found.append(name)
                     else:
                         lost.add(self.lowered.values[name])
-        return found
+        return [name for name in found if self.egraph.facts(self.lowered.values[name]).contents is None] or found

@@ -67,7 +67,8 @@ def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule
     findings = {leader: found for leader in list(record.members) if (found := inquiry.at(leader))}
     nearest = sorted(findings, key=lambda leader: (findings[leader].distance, not record.class_names(leader)))
     reasons = {inquiry.place(leader): findings[leader].reason + inquiry.fate(leader) for leader in nearest[:MAX_PLACES]}
-    note = note or ("" if findings else "no value has the operator that the pattern starts with")
+    outside = " outside branches and loops" * any(node.bodies for node in record.lowered.graph.nodes)
+    note = note or ("" if findings else f"no value{outside} has the operator that the pattern starts with")
     return Diagnosis(rule, bool(inquiry.firings), reasons, note)
 
 

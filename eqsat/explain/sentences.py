@@ -10,7 +10,7 @@ SENTENCES = {
     "resize-after-* upsample-into-conv": "it is computed before the upsampling, on fewer pixels",
     "average-before-* sum-before-* pool-into-conv": "the items are pooled first, so there are fewer to work on",
     "contract* associate-* reshape-before-product unflatten-product": "the products are done in a cheaper order",
-    "factor-left factor-right factor-conv": "a common factor is multiplied once",
+    "factor-left factor-right factor-conv": "products with a common factor are one product",
     "merge-products merge-convs merge-half-* concat-of-products concat-of-convs": "parallel layers run as one",
     "add-convs subtract-convs add-*skip-to-* summands-as-one-* enlarge-kernel": "branches that are added are one layer",
     "compose-convs pointwise-into-conv": "two layers in a row are one",
@@ -20,9 +20,11 @@ SENTENCES = {
     "skip-closed-rows route-to-*": "each item goes only through the layers that it chooses",
     "skip-*-keys": "masked keys are not scored",
     "guard-after-product value-bias-out": "it is applied to the attention's result, which is smaller",
-    "drop-*key-bias softmax-ignores-*": "the softmax would cancel it",
+    "drop-*key-bias softmax-ignores-*": "a shift that the softmax would cancel is left out",
+    "position-before-softmax": "a softmax does not move the maximum",
+    "extreme-before-* max-pool-before-*": "the maximum is taken first, so there are fewer items to work on",
     "inverse-*": "a system is solved, and no inverse is formed",
-    "fuse-* *gelu swish hard-s* *softmax *-norm *attention rotary": "several steps run as one kernel",
+    "fuse-* *gelu swish hard-s* softmax rms-norm* layer-norm* rotary": "several steps run as one kernel",
     "*transpose* *reshape* flip-* flatten-* unflatten": "less data is moved around",
 }
 

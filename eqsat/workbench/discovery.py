@@ -48,7 +48,7 @@ def discover(operators: Iterable[Op | str | Callable[..., Term]], size: int = 2,
     function, such as `lambda x: Softmax(x, 1)`. No rule is returned that follows from the ones before it.
     """
     if not isinstance(size, int) or size < 1:
-        raise EqsatError(f"the size is the number of operators in a pattern, so at least 1, and is {size}")
+        raise EqsatError(f"the size is the number of operators in a pattern, so at least 1, and is {size!r}")
     known, found = selected_rules(rules), list[Rule]()
     if not (makers := [*map(_maker, [operators] if isinstance(operators, str | Op) else operators)]):
         raise EqsatError("name the operators among which to look for rules, such as Neg, Abs and Max")
@@ -100,6 +100,8 @@ def _equalities(makers: Sequence[_Maker], size: int) -> Iterator[_Equality]:
     outlines: set[str] = set()
     for count in range(1, size + 1):
         terms = list(_terms(makers, by_size))
+        if count == 1 and not terms:
+            raise EqsatError("none of these operators applies to a matrix of floats; add one such as Less")
         by_size.append([])
         for term in terms:
             values = evaluate(term, inputs, {})
@@ -140,7 +142,10 @@ def _made(make: Callable[..., Term], operands: Sequence[Any]) -> Term | None:
     """None where the operands do not fit."""
     try:
         term = make(*operands)
-        return term if term.facts.shape is not None else None
+        if not isinstance(term, Term):
+            raise EqsatError(f"a function for discover must return a term, and one returned {term!r:.60}")
+        is_logic_of_numbers = term.op.kinds == "b" and any(arg.dtype.kind != "b" for arg in term.args)
+        return term if term.facts.shape is not None and not is_logic_of_numbers else None
     except Mismatch:
         return None
     except TypeError as error:

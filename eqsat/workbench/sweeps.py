@@ -50,7 +50,10 @@ def sweep(
     The runs go to `executor`, by default a process for each core.
     With `latency`, each result is timed against its input on one thread, and the runs go one at a time.
     """
-    settings = [setting for grid in ([over] if isinstance(over, Mapping) else over or [{}]) for setting in _grid(grid)]
+    grids = [over] if isinstance(over, Mapping) else over or [{}]
+    if not all(isinstance(each, Mapping) for each in (*grids, baseline or {})):
+        raise EqsatError('a grid and a baseline name their options, as in {"strategy": ["greedy", "saturation"]}')
+    settings = [setting for grid in grids for setting in _grid(grid)]
     varied = list(dict.fromkeys(option for setting in settings for option in setting))
     check_names([*varied, *options], list(inspect.signature(optimize).parameters)[1:], "option")
     if baseline and not any(all(s.get(k, [None])[0] == label for k, label in baseline.items()) for s in settings):

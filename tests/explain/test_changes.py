@@ -12,7 +12,7 @@ import eqsat
 from eqsat import LIBRARY, EqsatError, demo, tensor
 from eqsat.explain.sentences import SENTENCES
 from eqsat.formats.places import line_in, module_in_name, module_in_scopes
-from eqsat.ops import Relu
+from eqsat.ops import Conv, Relu
 
 GRAPHS = {**built(), "bert": demo.tiny_bert(layers=2)}
 TRACE = 'File "/src/net.py", line 7, in forward\n  File "/lib/torch/nn/modules/linear.py", line 125, in forward'
@@ -105,3 +105,32 @@ def test_a_transposed_convolution_of_few_channels_is_left_and_can_be_forced():
     assert result.report.operators_after == {"Resize": 1, "Conv": 1}  # the other form measures a third slower
     forced = result.force("upsample-into-conv").report
     assert forced.verified and "ConvTranspose" in forced.operators_after
+
+
+def test_the_reason_for_a_change_is_not_its_last_step():
+    x, vectors = tensor("x", [1, 16, 32, 32]), {name: abs(normal(16, seed=i)) for i, name in enumerate("bstmv")}
+    text = "(float[1,16,32,32] x) => (float[1,16,30,30] y) { c = Conv(x, w, b) y = BatchNormalization(c, s, t, m, v) }"
+    wide, narrow = (Conv(x, normal(16, 16, n, n), pads=n // 2) + normal(16, 1, 1, seed=n) for n in (3, 1))
+    best = model("(float[64,64] a) => (int64[64,1] y) { s = Softmax(a) y = ArgMax<axis=1>(s) }")
+    twice = model("(float[64,64] a) => (float[64,64] y) { p = MatMul(a, a) q = MatMul(a, a) y = Max(p, q) }")
+    expected = {
+        "branches that are added are one layer": wide + narrow,
+        "a constant goes into the weights": model(text, w=normal(16, 16, 3, 3), **vectors),
+        "a softmax does not move the maximum": best,
+        "MatMul repeats another node": twice,
+    }
+    for what, graph in expected.items():
+        assert eqsat.optimize(graph, verify=False).report.changes[0].what == what
+
+
+def test_the_chain_of_each_change_has_its_rule():
+    result = eqsat.optimize(demo.tiny_bert(layers=1), verify=False)
+    for number, change in enumerate(result.report.changes[:5], 1):
+        assert not change.where or change.rule in [step.rule for step in result.explain(number).steps], change
+
+
+def test_mistakes():
+    result = eqsat.optimize(last_row(), verify=False)
+    for call in (lambda: result.explain(1.0), lambda: result.why_not(None), lambda: result.why_not("layout", 1)):
+        with pytest.raises(EqsatError, match=r"no change 1\.0|no rule is named"):
+            call()

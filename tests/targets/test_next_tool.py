@@ -139,3 +139,14 @@ def test_a_weight_is_split_by_heads_only_for_a_large_share_of_the_time(others, i
     result = eqsat.optimize(model(text, w=normal(256, 256), u=normal(64, 64), heads=np.int64([512, 4, 64])))
     ranks = {len(value.shape) for value in result.graph.constants.values() if value.size == 256 * 256}
     assert ranks == ({3} if is_split else {2})
+
+
+def test_a_global_pool_of_a_large_image_stays_a_pool():
+    def pooled(side):
+        text = f"(float[1,32,{side},{side}] x) => (float[1,32] y) {{ p = GlobalAveragePool(x) y = Flatten(p) }}"
+        return list(eqsat.optimize(model(text)).report.operators_after)
+
+    head = """(float[1,32,64,64] x) => (float[1,8] y) {
+        r = Relu(x) p = GlobalAveragePool(r) f = Flatten(p) y = MatMul(f, w) }"""
+    assert "GlobalAveragePool" in eqsat.optimize(model(head, w=normal(32, 8))).report.operators_after
+    assert "GlobalAveragePool" in pooled(64) and pooled(4) == ["ReduceMean"]

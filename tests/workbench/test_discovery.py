@@ -76,6 +76,8 @@ def test_the_command_prints_a_file_of_rules(tmp_path):
         (["Nag"], 2, "no operator is named 'Nag'"),
         (["Neg"], 0, "at least 1"),
         ([np.float32(1)], 2, "takes operators"),
+        ([lambda x: 3], 1, "must return a term"),
+        (["Not", "And"], 2, "none of these operators applies"),
         (["Reshape"], 1, "sets its attributes"),
         (["Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", lambda x: Softmax(x, 1)], 4, "the limit is 200,000"),
     ],

@@ -16,7 +16,7 @@ from eqsat.formats.onnx import recurrent as recurrent  # likewise
 from eqsat.formats.onnx import resize as resize  # likewise
 from eqsat.formats.onnx.attachments import attachments
 from eqsat.formats.onnx.remarks import hindrances
-from eqsat.graph import Constant, DType, Graph, Node
+from eqsat.graph import Constant, DType, Graph, Node, dims
 from eqsat.ops import Facts, Gemm, MatMul, Op, ScaledGemm, Term, TransposedMatMul, declared
 from eqsat.ops.format import Attachment, Format, Runner, Scope, Spelling
 from eqsat.support.errors import EqsatError
@@ -72,6 +72,9 @@ class Onnx(Format):
         if spelling.op == "Gemm" and not self._quantizable.isdisjoint(term.args[1].facts.holds):
             return None
         op, dtype = spelling.op, _worked_on(spelling.op, spelling.operands, term)
+        # A runtime pools in its own layout of channels, and would have to copy a large image out of that to reduce it.
+        if op == "ReduceMean" and ("GlobalAveragePool", dtype) in self._in_use and _reduces_large_image(term):
+            return None
         # Whatever runs the input has a kernel for what the input uses.
         is_runnable = (op, dtype) in self._in_use or self.target.has_kernel(op, self.opset, dtype)
         return spelling if is_runnable and kernels.is_standard(op, self.opset, dtype) else None
@@ -141,3 +144,8 @@ class Onnx(Format):
 def _worked_on(op: str, operands: Sequence[Term | None], result: Term) -> DType:
     first = operands[0] if operands and op not in ("Where", "ConstantOfShape") else None
     return (result if first is None else first).dtype
+
+
+def _reduces_large_image(term: Term) -> bool:
+    x = term.args[0]
+    return x.rank == 4 and term.attrs[0] == (2, 3) and dims.span(dims.product(x.shape[1:]))[1] >= LARGE_WEIGHT
