@@ -112,7 +112,7 @@ def test_the_reason_for_a_change_is_not_its_last_step():
     text = "(float[1,16,32,32] x) => (float[1,16,30,30] y) { c = Conv(x, w, b) y = BatchNormalization(c, s, t, m, v) }"
     wide, narrow = (Conv(x, normal(16, 16, n, n), pads=n // 2) + normal(16, 1, 1, seed=n) for n in (3, 1))
     best = model("(float[64,64] a) => (int64[64,1] y) { s = Softmax(a) y = ArgMax<axis=1>(s) }")
-    twice = model("(float[64,64] a) => (float[64,64] y) { p = MatMul(a, a) q = MatMul(a, a) y = Max(p, q) }")
+    twice = model("(float[64,64] a) => (float[64,64] y) { p = MatMul(a, a) q = MatMul(a, a) s = Sin(p) y = Add(s, q) }")
     expected = {
         "branches that are added are one layer": wide + narrow,
         "a constant goes into the weights": model(text, w=normal(16, 16, 3, 3), **vectors),
