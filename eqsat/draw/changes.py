@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from eqsat.draw.diagram import MARKED, REMOVED, Diagram, nearest, short_name
 from eqsat.draw.graphs import WHOLE, Look, diagram, diagram_of
-from eqsat.explain.lineage import price
+from eqsat.explain.lineage import heirs_of, price
 from eqsat.explain.overview import amount
 from eqsat.explain.record import Record
 from eqsat.graph import Graph, Node
@@ -153,6 +153,10 @@ def diagrams(outcome: Outcome, around: str | None, limit: int | None) -> tuple[D
         around = around if around in record.lowered.values else record.names[record.node(around)]
     is_whole = around is None and len(outcome.lowered.graph.nodes) <= (limit or WHOLE)
     starts = [] if is_whole else difference.largest() if around is None else difference.at(around)
+    if around is not None:  # they may be far from any value that both graphs have
+        heirs = {record.find(kernel.enode) for kernel in heirs_of(outcome, around)[:2]}
+        names = {name for name, node in outcome.classes.items() if record.find(node) in heirs}
+        starts[1:1] = [Place(1, node) for node in outcome.graph.nodes if not names.isdisjoint(node.outputs)]
     shown = difference.with_context(set(difference.change(starts, 2 * (limit or REGION))))
     panels, changed = [], difference.changed.keys() - difference.counterparts()
     for number, (side, title, style) in enumerate(zip(difference.sides, ("before", "after"), (REMOVED, MARKED))):

@@ -13,7 +13,7 @@ from eqsat.egraph.log import Union
 from eqsat.library import SELECTION
 from eqsat.search.pipeline import Outcome
 from eqsat.select.candidates import Candidate
-from eqsat.select.choice import Choice
+from eqsat.select.choice import Choice, as_read
 from eqsat.support.groups import Groups
 
 KERNEL_RULES = frozenset(rule.name for rule in SELECTION)
@@ -185,3 +185,10 @@ def _sites(union: Union) -> list[int]:
 
 def _parts(kernel: Candidate) -> Iterator[int]:
     return (node for member in kernel.members or [kernel] for node in member.parts)
+
+
+def heirs_of(search: Outcome, value: str) -> list[Candidate]:
+    """The kernels of the result that do the work of the node which made a value, the dearest first."""
+    node, start = search.lowered.values[value], as_read(search.selector)
+    found = replacements(search, start) if start else []
+    return next((each.new for each in found if any(node in _parts(kernel) for kernel in each.old)), [])

@@ -12,7 +12,7 @@ import eqsat
 from eqsat import LIBRARY, EqsatError, demo, tensor
 from eqsat.explain.sentences import SENTENCES
 from eqsat.formats.places import line_in, module_in_name, module_in_scopes
-from eqsat.ops import Conv, Relu
+from eqsat.ops import Conv, Relu, Sin
 
 GRAPHS = {**built(), "bert": demo.tiny_bert(layers=2)}
 TRACE = 'File "/src/net.py", line 7, in forward\n  File "/lib/torch/nn/modules/linear.py", line 125, in forward'
@@ -134,3 +134,12 @@ def test_mistakes():
     for call in (lambda: result.explain(1.0), lambda: result.why_not(None), lambda: result.why_not("layout", 1)):
         with pytest.raises(EqsatError, match=r"no change 1\.0|no rule is named"):
             call()
+
+
+def test_a_small_picture_of_a_long_change_shows_the_new_product():
+    x = tensor("x", [128, 64]) @ normal(64, 2048)
+    for _ in range(12):
+        x = Sin(x)
+    result = eqsat.optimize(x[:1], verify=False)
+    after = result.draw("matmul", 2).svg.partition("after:")[2]
+    assert "MatMul" in after and "[1,2048]" in after
