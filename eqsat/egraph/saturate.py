@@ -16,6 +16,7 @@ from eqsat.egraph.hazards import hazard
 from eqsat.egraph.log import Match
 from eqsat.egraph.matcher import Matcher
 from eqsat.egraph.state import EGraphState
+from eqsat.egraph.uses import inherit_uses
 from eqsat.egraph.walk import matches_at
 from eqsat.graph.constants import SMALL, Constant, Derived, literal
 from eqsat.ops import Const, Reshape, Term, Transpose
@@ -294,7 +295,7 @@ class _Saturation:
                     for node in made:
                         egraph.revive(node)
                     inherit_demand(egraph, (match,), made)
-                    egraph.inherit_uses(match.codes[0] >> 1, made)
+                    inherit_uses(egraph, match.codes[0] >> 1, made)
                     self.retire_if_cyclic(match.codes[0] >> 1)
 
     def take(self, rule: Rule, match: Match) -> None:
@@ -366,7 +367,7 @@ def added(egraph: EGraphState, left: Term, right: Term, made: list[int]) -> tupl
     """The nodes of an equality's two sides. `made` collects all that they are made of."""
     old, start = egraph.add(left, made), len(made)
     new = egraph.add(right, made)
-    egraph.inherit_uses(old, made[start:])
+    inherit_uses(egraph, old, made[start:])
     return old, new
 
 

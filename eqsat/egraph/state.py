@@ -16,7 +16,7 @@ from eqsat.egraph.log import Match, Union
 from eqsat.egraph.use_flags import Use
 from eqsat.graph import Dim, Shape
 from eqsat.graph.constants import Constant, Literal
-from eqsat.ops import Dims, Input, IsNaN
+from eqsat.ops import Dims, Input
 from eqsat.rules import Rule
 
 
@@ -90,9 +90,3 @@ class EGraphState(Classes):
 
     def uses_of(self, node: int) -> Use:
         return self.uses.get(self.find(node), Use.NONE)
-
-    def inherit_uses(self, old: int, made: Sequence[int]) -> None:
-        """The parts of a new form of a value lead to whatever that does, and to any test that it brings along."""
-        tests = any(self.nodes[node].op is IsNaN for node in made)
-        if use := self.uses_of(old) & ~(Use.SCORE | Use.MASK) | (Use.TESTED if tests else Use.NONE):
-            self.uses.update((self.find(node), self.uses_of(node) | use) for node in made)

@@ -33,6 +33,20 @@ def uses_in(egraph: EGraphState, nodes: Sequence[int], outputs: Iterable[int]) -
     return uses
 
 
+def inherit_uses(egraph: EGraphState, old: int, made: Sequence[int]) -> None:
+    """The parts of a new form of a value lead to whatever that does, and to any test or step among themselves.
+
+    When a slice moves in front of a comparison, the new slice is what that comparison tests.
+    """
+    tests = any(egraph.nodes[node].op is IsNaN for node in made)
+    whole = egraph.uses_of(old) | (Use.TESTED if tests else Use.NONE)
+    is_tested = len(made) > 1 and any(_use_by(egraph, node) for node in made)
+    inner = uses_in(egraph, sorted(made), ()) if is_tested else {}
+    for leader in map(egraph.find, made) if whole or inner else ():
+        if use := (whole | inner.get(leader, Use.NONE)) & ~(Use.SCORE | Use.MASK):
+            egraph.uses[leader] = egraph.uses_of(leader) | use
+
+
 def _is_pointwise(op: Op) -> bool:
     return bool(op.traits & (Trait.ELEMENTWISE | Trait.MOVES | Trait.VIEW))
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat.egraph.log import Match
+from eqsat.egraph.uses import inherit_uses
 from eqsat.extract.digraph import postorder
 from eqsat.graph import Constant
 from eqsat.rules import Rule
@@ -238,7 +239,7 @@ class WorkingGraph:
         for candidate in move.added.values():
             self._place(candidate)
         for old in move.pairs:
-            self.egraph.inherit_uses(old, [*move.added])
+            inherit_uses(self.egraph, old, [*move.added])
         for old, new in move.pairs.items():
             self.touched += self.users(old)
             replaced += self.join(old, new, cause)

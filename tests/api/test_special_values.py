@@ -62,3 +62,13 @@ def test_the_scale_of_one_channel_is_not_broadcast():
     for cost in ("nodes", *COSTS):
         after = eqsat.optimize(before, cost=cost, verify=False).model
         np.testing.assert_allclose(outputs(after, a=x, b=x, s=np.float32([1]))[0], [[[0, 2], [0, 2]]], atol=1e-5)
+
+
+@pytest.mark.parametrize("strategy", ["saturation", "backtracking"])
+def test_a_test_for_nan_holds_for_what_has_moved_in_front_of_it(strategy):
+    product = eqsat.tensor("x", [2, 3, 6]) @ np.zeros((6, 6), "f")
+    result = eqsat.optimize((product <= product)[:, :, -2:], verify=False, strategy=strategy)
+    x = np.ones((2, 3, 6), "f")
+    x[1, 0] = np.nan
+    (y,) = result.graph.format.runner(result.graph)[1]({"x": x})
+    assert y.tolist() == (~np.isnan(x[:, :, -2:])).tolist()
