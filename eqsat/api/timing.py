@@ -10,13 +10,23 @@ import numpy as np
 from eqsat.formats.onnx.runtime import session
 from eqsat.formats.onnx.worker import CPU
 from eqsat.graph import Graph
+from eqsat.ops.analysis import analyse
 from eqsat.ops.format import Feeds
+from eqsat.support.errors import EqsatError
 from eqsat.support.table import Row
+from eqsat.verify.feeds import NoFeeds, Seeded
 
 Model = TypeVar("Model")
 LOADS = 3  # a session has a bias of a few percent, so each model is loaded anew this often
 CACHE_BYTES = 64 << 20
 TURNS, SECONDS = 8, 0.3  # at least, for each model and load
+
+
+def seeded_feeds(graph: Graph, sizes: Mapping[str, int]) -> Feeds:
+    try:
+        return next(Seeded(graph, analyse(graph), sizes).usual())
+    except (NoFeeds, StopIteration) as error:
+        raise EqsatError(f"no inputs to time the model on ({error}); give feeds") from None
 
 
 def latencies(graphs: Mapping[str, Graph], feeds: Feeds, threads: int = 1, provider: str = CPU) -> dict[str, Row]:

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from eqsat.api.result import Result
-from eqsat.api.timing import latencies
+from eqsat.api.timing import latencies, seeded_feeds
 from eqsat.api.trials import Stopwatch
 from eqsat.cost.profile import Profile, this_machine
 from eqsat.formats.onnx import runtime
 from eqsat.graph import Graph
-from eqsat.ops.analysis import analyse
 from eqsat.ops.format import Feeds
 from eqsat.search.schedule import Plan
 from eqsat.select.storage import GROWTH, SPARE_BYTES
@@ -20,7 +19,6 @@ from eqsat.support.errors import EqsatError
 from eqsat.support.files import PathLike, check_writable
 from eqsat.support.table import Row
 from eqsat.targets.target import Trials
-from eqsat.verify.feeds import NoFeeds, Seeded
 
 # Of its own time alone, below which a layer's trial is taken. Among its neighbours a small gain may vanish.
 SHARES = (0.95, 0.75)
@@ -62,7 +60,7 @@ class Tuning:
         given = original if original.format.name == "ONNX" else search(replace(plan, rules=[])).graph
         graphs = {"input": given, **{name: each.graph for name, each in results.items()}}
         self.say("timing the whole models")
-        feeds = self._feeds(given, pinned.sizes.named)
+        feeds = self.feeds or seeded_feeds(given, pinned.sizes.named)
         if "input" not in (rows := latencies(graphs, feeds, self.threads, provider)):
             raise EqsatError("the input does not run at its typical sizes, so it cannot be timed; give feeds")
         winner = _fastest(rows)
@@ -96,12 +94,6 @@ class Tuning:
                 f"the profile is that of {profile.machine}, and tuning measures this machine; name a new one"
             )
         return profile
-
-    def _feeds(self, graph: Graph, sizes: Mapping[str, int]) -> Feeds:
-        try:
-            return self.feeds or next(Seeded(graph, analyse(graph), sizes).usual())
-        except (NoFeeds, StopIteration) as error:
-            raise EqsatError(f"no inputs to time the model on ({error}); give feeds") from None
 
     def _reported(
         self, result: Result, rows: Mapping[str, Row], winner: str, where: str, inputs: str, notes: list[str]

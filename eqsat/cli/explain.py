@@ -11,7 +11,19 @@ from eqsat.cli.outputs import check_outputs
 from eqsat.cli.terminal import progress
 
 # The options of `eqsat optimize` that are taken over, since they steer its result.
-STEERING = {"rules", "skip", "exact", "conservative", "opset", "cost", "typical_sizes", "max_growth", "dims", "format"}
+STEERING = {
+    "strategy",
+    "rules",
+    "skip",
+    "exact",
+    "conservative",
+    "opset",
+    "cost",
+    "typical_sizes",
+    "max_growth",
+    "dims",
+    "format",
+}
 
 
 @click.command()
@@ -26,12 +38,6 @@ STEERING = {"rules", "skip", "exact", "conservative", "opset", "cost", "typical_
 @click.option("--draw", type=FILE, help="Draw before and after, around VALUE, to a .svg, .png, .pdf or .dot file.")
 @click.option(
     "--egraph", type=FILE, help="Write the e-graph: a picture around VALUE, whole (.json) or for egglog (.egg)."
-)
-@click.option(
-    "--strategy",
-    type=click.Choice(["saturation", "greedy", "backtracking"]),
-    default="saturation",
-    help="Whose result.",
 )
 def explain(
     model: Path,

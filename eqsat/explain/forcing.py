@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from eqsat.egraph.log import Union
 from eqsat.explain.record import Record
 from eqsat.extract import EXTRACTORS, UnusableRoot
+from eqsat.extract.digraph import postorder
 from eqsat.rules import Rule
 from eqsat.select.candidates import Candidate
 from eqsat.select.choice import Choice, priced
@@ -48,15 +49,13 @@ def forced(record: Record, steps: Iterable[Union]) -> Choice | None:
             wanted |= path if wanted.keys().isdisjoint(path) else {}
     if not wanted:
         return None
-    candidates: list[Candidate] = []
-    todo, seen = [*record.chosen], set(record.chosen)
-    while todo:
-        leader = todo.pop()
+
+    def ways(leader: int) -> list[Candidate]:
         fixed = wanted.get(leader) or record.chosen.get(leader)
-        ways = [fixed] if fixed else record.ways(leader)
-        candidates += ways
-        todo += (new := [n for n in dict.fromkeys(find(n) for way in ways for n in way.operands) if n not in seen])
-        seen.update(new)
+        return [fixed] if fixed else record.ways(leader)
+
+    needed = postorder(record.chosen, lambda leader: (find(node) for way in ways(leader) for node in way.operands))
+    candidates = [way for leader in needed for way in ways(leader)]
     problem = problem_of(selector, candidates, None)
     try:
         solution = EXTRACTORS["default"](problem, SECONDS)

@@ -245,9 +245,7 @@ class _Inquiry:
         if not self.by_passes and not is_demanded(self.egraph, self.rule, match):
             return "it would apply, but it pays only where a part of a value is needed, and the whole is needed anyway"
         if self.by_passes:
-            return (
-                f"it gives {self.record.written(new)}, which greedy passes did not take: that step alone does not pay"
-            )
+            return f"it gives {self.record.written(new)}, which the search did not take: that step alone does not pay"
         return (
             "it would apply now, but these forms were in the e-graph in different stages, or a budget ended the search"
         )

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 from eqsat.egraph.saturate import FIXPOINT, TIME_LIMIT, WORK_LIMIT, cause
 from eqsat.search.passes import greedy_passes
-from eqsat.search.rewriter import GAIN, Rewriter, Step
+from eqsat.search.rewriter import Rewriter, Step
 from eqsat.search.schedule import Plan
 from eqsat.select.candidates import Selector
 from eqsat.select.choice import Choice
@@ -64,7 +64,7 @@ class _Search(Rewriter):
         if (key := self.key()) in self.visited:
             return False
         self.visited.add(key)
-        if working.improves_on(self.best, GAIN):
+        if working.improves_on(self.best):
             self.lower_cost(self.plan.rules)
             known, self.best = set(self.best.candidates), working.checkpoint()
             path, touched = (), [each.enode for each in self.best.candidates if each not in known]

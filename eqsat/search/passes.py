@@ -16,8 +16,9 @@ from collections.abc import Sequence
 from eqsat.egraph.saturate import FIXPOINT, NODE_LIMIT, ROUND_LIMIT, TIME_LIMIT, Round
 from eqsat.rules import Rule, RuleSet, Stage
 from eqsat.search.pushdown import push_selections
-from eqsat.search.rewriter import ANY, LEVEL, Rewriter, decomposes
+from eqsat.search.rewriter import ANY, Rewriter, decomposes
 from eqsat.search.schedule import Plan
+from eqsat.search.working import LEVEL
 from eqsat.select.candidates import Selector
 from eqsat.select.choice import Choice
 from eqsat.support.errors import EqsatError

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from eqsat.egraph.demand import partly_used
 from eqsat.ops import BiasedConv, Conv, Gather, Pick, Reshape, Slice
 from eqsat.rules import Rule, Stage
-from eqsat.search.rewriter import GAIN, Rewriter, decomposes
+from eqsat.search.rewriter import Rewriter, decomposes
 from eqsat.search.working import Move
 
 SELECTIONS, STRIDED = {Slice, Gather, Pick}, {Conv, BiasedConv}
@@ -72,10 +72,10 @@ def _pushed(passes: Rewriter, rules: Sequence[Rule], pushing: list[Rule], todo: 
         elif working.has(node) and (new := clear_way(node)):
             partly.update(egraph.find(each) for each in new)
             todo.append(node)
-        best = working.checkpoint() if working.improves_on(best, GAIN) else best
+        best = working.checkpoint() if working.improves_on(best) else best
     if working.cost != start.cost:
         passes.lower_cost(rules)
-    if not working.improves_on(best, GAIN):
+    if not working.improves_on(best):
         working.restore(best)
         return best is not start
     return True

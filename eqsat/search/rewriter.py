@@ -20,13 +20,12 @@ from eqsat.ops import Dims, Op, Term
 from eqsat.rules import Rule, Stage
 from eqsat.rules.patterns import flatten
 from eqsat.search.schedule import Plan
-from eqsat.search.working import Cause, Move, WorkingGraph
+from eqsat.search.working import LEVEL, Cause, Move, WorkingGraph
 from eqsat.select.candidates import Selector
 from eqsat.select.choice import Choice
 from eqsat.select.extremes import Guard
 
-LEVEL = 1e-7  # a smaller change of cost is none
-GAIN, ANY = -LEVEL, math.inf  # these three are the limits that a pass can set on the change of cost
+GAIN, ANY = -LEVEL, math.inf  # these and LEVEL are the limits that a pass can set on the change of cost
 REACH = 2  # how far above a change the passes look again; a sweep over the whole graph finds what lies beyond
 Pairs = Sequence[tuple[int, int]]  # of nodes that are equal
 

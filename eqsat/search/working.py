@@ -23,6 +23,7 @@ from eqsat.select.extremes import Guard, loses
 from eqsat.select.storage import room
 
 FORBIDDEN = 1e18  # stands for an infinite price, so that two can be subtracted
+LEVEL = 1e-7  # a smaller change of cost is none
 MAX_DEPTH = 12  # of what one move adds
 Cause = tuple[Rule | None, tuple[Match, ...]]
 
@@ -53,7 +54,6 @@ class WorkingGraph:
         self._users: dict[int, list[Candidate]] = defaultdict(list)
         self._alike: dict[Hashable, int] = {}
         self._spellings: dict[int, list[int]] = {}
-        self._holds: dict[Constant, frozenset[Constant]] = {}
         self._copies: Counter[Constant] = Counter()  # of each weight
         self._room = room(selector)
         self._guard = guard
@@ -78,8 +78,8 @@ class WorkingGraph:
         twice = sum(count > 1 for count in self._copies.values()) if self.selector.limits.growth is None else 0
         return max(-int(self._room), 0), twice, int(loses(self._prices, self._guard.lowest).sum())
 
-    def improves_on(self, earlier: Checkpoint, limit: float) -> bool:
-        is_cheaper = self.cost - earlier.cost < limit * (1 + earlier.cost / 100)  # beyond the error of a running sum
+    def improves_on(self, earlier: Checkpoint) -> bool:
+        is_cheaper = self.cost - earlier.cost < -LEVEL * (1 + earlier.cost / 100)  # beyond the error of a running sum
         return is_cheaper and all(now <= then for now, then in zip(self._breaches(), earlier.breaches))
 
     def restore(self, earlier: Checkpoint) -> None:
@@ -196,8 +196,8 @@ class WorkingGraph:
         new, old = (
             [candidate for candidate in side if candidate.stores] for side in (move.added.values(), move.dropped)
         )
-        copies = Counter(weight for candidate in new for weight in self._held(candidate))
-        copies.subtract(weight for candidate in old for weight in self._held(candidate))
+        copies = Counter(weight for candidate in new for weight in self.selector.held(candidate))
+        copies.subtract(weight for candidate in old for weight in self.selector.held(candidate))
         growth = sum(sign * o.stores.nbytes for sign, side in ((1, new), (-1, old)) for o in side if o.stores)
         twice = any(count > 0 and count + self._copies[weight] > 1 for weight, count in copies.items())
         if (twice and self.selector.limits.growth is None) or growth > max(self._room, 0):
@@ -212,10 +212,6 @@ class WorkingGraph:
 
     def closes_cycle(self, move: Move) -> bool:
         return any(self._loops(move, old) for old in move.pairs)
-
-    def _held(self, candidate: Candidate) -> frozenset[Constant]:
-        assert candidate.stores
-        return self._holds.setdefault(candidate.stores, self.selector.held(candidate))
 
     def _loops(self, move: Move, old: int) -> bool:
         moved = {self.find(a): b for a, b in move.pairs.items() if self.find(a) != self.find(b)}
@@ -263,7 +259,7 @@ class WorkingGraph:
         for operand in map(self.find, candidate.operands):
             self._uses[operand] += sign
         if candidate.stores:
-            self._copies.update(dict.fromkeys(self._held(candidate), sign))
+            self._copies.update(dict.fromkeys(self.selector.held(candidate), sign))
             self._room -= sign * candidate.stores.nbytes
 
     def _place(self, candidate: Candidate) -> None:

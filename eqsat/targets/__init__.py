@@ -1,4 +1,4 @@
-"""What a result is for. Each target is one package here; docs/architecture.md says how to add another."""
+"""What a result is for. Each target is one package here; docs/contributing.md says how to add another."""
 
 from eqsat.targets.target import Target
 

@@ -15,17 +15,16 @@ from eqsat.api.optimizer import optimize
 from eqsat.api.options import selected_rules
 from eqsat.api.report import Report, VerificationError
 from eqsat.api.result import Result
-from eqsat.api.timing import latencies
+from eqsat.api.timing import latencies, seeded_feeds
 from eqsat.formats.onnx.runtime import has_onnxruntime
 from eqsat.formats.sketch import as_graph
-from eqsat.ops.analysis import analyse
 from eqsat.rules import Rule, RuleSet, Stage, Tag
 from eqsat.rules.ruleset import Selection
 from eqsat.support.errors import EqsatError, brief, check_names, printable
 from eqsat.support.files import open_input
 from eqsat.support.processes import pool
 from eqsat.support.table import Row, Table, quotient
-from eqsat.verify.feeds import Seeded, read_feeds
+from eqsat.verify.feeds import read_feeds
 from eqsat.workbench.models import is_path, is_pytorch, named
 from eqsat.workbench.pickling import packed, perform
 
@@ -166,7 +165,7 @@ def _timing(model: Any, result: Result, options: Mapping[str, Any]) -> Row:
     if not (given.format.name == result.graph.format.name == "ONNX" and has_onnxruntime()):
         raise EqsatError("latency is measured in PyTorch, or for ONNX in ONNX Runtime, which must be installed")
     if options.get("feeds") is None:
-        feeds = next(Seeded(result.graph, analyse(result.graph), result.report.sizes).usual())
+        feeds = seeded_feeds(result.graph, result.report.sizes)
     else:
         feeds = read_feeds(options["feeds"], result.graph)
     if "result" not in (rows := latencies({"input": given, "result": result.graph}, feeds)):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from eqsat.formats.places import module_in_meta
 from eqsat.formats.torch import effects
 from eqsat.formats.torch.watch import LostGradient, Sandbox, Watch, check_hooks
 from eqsat.support.errors import EqsatError, brief, printable
@@ -77,7 +78,7 @@ def _in_training_mode(module: Any, program: Any) -> str | None:
     layers = dict(module.named_modules(remove_duplicate=False))
     for node in effects.calls(program.graph_module):
         if effects.updates_statistics(node) or (effects.has_dropout(node) and effects.draws(node)):
-            path = next((path for path, _ in reversed(node.meta.get("nn_module_stack", {}).values())), "")
+            path = module_in_meta(node.meta)
             if (layer := layers.get(path, module)).training:
                 return f"{effects.name_of(node.target)} in '{path or type(layer).__name__}'"
     return None

@@ -81,8 +81,7 @@ class Torch(Format):
 
     def place(self, node: Node) -> tuple[str, str]:
         notes = getattr(getattr(node.source, "origin", None), "meta", {})
-        module = next((path for path, _ in reversed(notes.get("nn_module_stack", {}).values())), "")
-        return module or super().place(node)[0], places.line_in(notes.get("stack_trace") or "")
+        return places.module_in_meta(notes) or super().place(node)[0], places.line_in(notes.get("stack_trace") or "")
 
     def example(self, graph: Graph) -> Feeds | None:
         return runtime.example(self.source)
