@@ -1,4 +1,4 @@
-"""Saturation against greedy passes and backtracking, with the same rules and prices: the tables of docs/baselines.md.
+"""Saturation against greedy passes and backtracking, with the same rules and prices: the table of docs/baselines.md.
 
     python benchmarks/baselines.py workloads|formulas|zoo [FOLDER] [NAME ...] [--no-latency]
 
@@ -29,7 +29,7 @@ def subject(suite, name, folder):
     if suite == "formulas":
         torch.manual_seed(0)
         draw, function = FORMULAS[name]
-        return torch.export.export(Formula(function).eval(), draw()), {}
+        return Formula(function).eval(), {"example_inputs": draw()}
     workload = (ZOO if suite == "zoo" else WORKLOADS)[name]
     told = {} if suite == "zoo" else {"typical_sizes": workload.sizes}
     return exported(workload, folder / f"{name}.onnx", False), {"feeds": workload.feeds, **told}
@@ -41,6 +41,11 @@ def measured(model, options, latency):
     if failed := [run["detail"] for run in runs if run["status"] == "failed"]:
         sys.exit(failed[0])
     return [figure for column in ("ratio", *["latency"] * latency, "seconds") for figure in runs[column]]
+
+
+def chunks(figures):
+    """Those of one kind, for all strategies."""
+    return [figures[i : i + len(STRATEGIES)] for i in range(0, len(figures), len(STRATEGIES))]
 
 
 def main():
@@ -58,7 +63,9 @@ def main():
     for name in args.names or {"workloads": WORKLOADS, "formulas": FORMULAS, "zoo": ZOO}[args.suite]:
         table.append(measured(*subject(args.suite, name, args.folder), args.latency))
         print_row(name, *(f"{figure:.3g}" for figure in table[-1]))
-    print_row("geometric mean", *(f"{geometric_mean(column):.3g}" for column in zip(*table)))
+    means = [geometric_mean(column) for column in zip(*table)]
+    print_row("geometric mean", *(f"{mean:.3g}" for mean in means))
+    print_row("over saturation's", *(mean / own[-1] for own in chunks(means) for mean in own))
     ratios = [ours / min(greedy, backtracking) for greedy, backtracking, ours, *_ in table]
     wins, losses = sum(ratio < 1 - TIE for ratio in ratios), sum(ratio > 1 + TIE for ratio in ratios)
     print(f"\nBy cost, saturation wins {wins}, ties {len(ratios) - wins - losses} and loses {losses}.")

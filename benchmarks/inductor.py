@@ -1,4 +1,4 @@
-"""The workloads with and without eqsat, run eagerly and compiled by Inductor, as the table of docs/formats/torch.md.
+"""The workloads with and without eqsat, run eagerly and compiled by Inductor.
 
     python benchmarks/inductor.py [--quick] [--no-freezing] [--eager] [--dtype bfloat16] [WORKLOAD ...]
 

@@ -1,4 +1,4 @@
-"""PyTensor's FAST_RUN against the same mode with eqsat's rewriter, as the table of docs/formats/pytensor.md.
+"""PyTensor's FAST_RUN against the same mode with eqsat's rewriter.
 
     python benchmarks/pytensor_modes.py [GRAPH ...]
 

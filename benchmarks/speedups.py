@@ -12,7 +12,7 @@ from workloads import WORKLOADS
 
 import eqsat
 
-HEADINGS = ("Workload", "Best peer", "Greedy passes", "Saturation", "Twin", "Cost over greedy's")
+HEADINGS = ("Workload", "Best peer", "eqsat", "Twin")
 
 
 def exported(workload, path, rewritten):
@@ -23,19 +23,18 @@ def exported(workload, path, rewritten):
 
 
 def measured(name, folder):
-    """Latencies over the input's, and saturation's estimated cost over that of the greedy passes."""
+    """Latencies over the input's."""
     workload = WORKLOADS[name]
     path, twin = (exported(workload, folder / f"{name}{end}.onnx", bool(end)) for end in ("", ".twin"))
-    tools = {**{tool: tool for tool in (*PEERS, "greedy", "saturation")}, "twin": twin}
+    tools = {**{tool: tool for tool in (*PEERS, "saturation")}, "twin": twin}
     table = eqsat.compare(path, tools, latency=True, feeds=workload.feeds, typical_sizes=workload.sizes)
     for row in table:
         print(*(f"{key}={value}" for key, value in row.items()), file=sys.stderr)
     rows = {row["tool"]: row for row in table if row["status"] == "verified"}
-    if missing := {"greedy", "saturation", "twin"} - set(rows):
+    if missing := {"saturation", "twin"} - set(rows):
         sys.exit(f"{name}: not verified after {', '.join(sorted(missing))}")
     best = min(rows[peer]["latency"] for peer in PEERS if peer in rows)
-    ours = (rows[tool]["latency"] for tool in ("greedy", "saturation", "twin"))
-    return [best, *ours, rows["saturation"]["cost"] / rows["greedy"]["cost"]]
+    return [best, rows["saturation"]["latency"], rows["twin"]["latency"]]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Latency on 24 popular architectures after each tool, as the first table of the README. No tool is told the sizes.
+"""Latency on 24 popular architectures after each tool, as in docs/benchmarks.md. No tool is told the sizes.
 
 python benchmarks/zoo.py FOLDER [MODEL ...] [--batch N] [--threads N] [--tools peers,eqsat,tuned]
 
