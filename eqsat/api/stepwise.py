@@ -128,7 +128,7 @@ class EGraph:
         if (one := egraph.facts(old).type).conflicts_with(other := egraph.facts(new).type):
             raise EqsatError(f"a value of {one} cannot equal one of {other}")
         if not egraph.union(old, new, ASSERTED) and egraph.find(old) != egraph.find(new):
-            raise EqsatError("two different constants cannot be equal")
+            raise EqsatError("two different constants cannot be equal, nor two values whose ranges do not meet")
         self._close()
 
     def _close(self) -> None:

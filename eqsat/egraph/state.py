@@ -72,10 +72,7 @@ class EGraphState(Classes):
     ) -> bool:
         """Records that two nodes are equal, and spreads what that shows. Returns whether they were apart."""
         a, b = sorted((self.find(old), self.find(new)))
-        if a == b:
-            return False
-        # Rounding, or the sign of a zero, can make two different constants look equal. Their users can tell.
-        if rule and isinstance(self.stored(a), Literal) and isinstance(self.stored(b), Literal):
+        if a == b or (rule and self.are_known_to_differ(a, b)):
             return False
         self.log.append(Union(old, new, rule, matches, self.round, made))
         self._merge(a, b, old)
@@ -84,6 +81,18 @@ class EGraphState(Classes):
         if self.partly_used and b in self.partly_used:
             self.partly_used.add(a)
         return True
+
+    def are_known_to_differ(self, a: int, b: int) -> bool:
+        """Two classes that hold different constants, or whose ranges do not meet.
+
+        Rules can make these look equal: a quotient of rounding errors is 0 in one form and 1 in another.
+        Their other users can tell.
+        """
+        if isinstance(self.stored(a), Literal) and isinstance(self.stored(b), Literal):
+            return self.find(a) != self.find(b)
+        one, other = self.facts(a), self.facts(b)
+        is_empty = 0 in (one.shape or ())
+        return not is_empty and (one.bounds.high < other.bounds.low or other.bounds.high < one.bounds.low)
 
     def is_partly_used(self, node: int) -> bool:
         return self.partly_used is None or self.find(node) in self.partly_used

@@ -170,6 +170,7 @@ class Rewriter:
         """The moves that these equalities allow, the cheapest first."""
         working = self.working
         pairs = [(old, new) for old, new in pairs if working.has(old) and self.egraph.stored(old) is None]
+        pairs = [pair for pair in pairs if not self.egraph.are_known_to_differ(*pair)]
         if any(self.egraph.nodes[new].op in self.withheld for old, new in pairs if old != new):
             return []
         for old, new in pairs:

@@ -360,3 +360,16 @@ def test_a_reshape_that_adds_an_axis_stays_behind_a_tile_of_no_axes():
     text = "(float x) => (float[1] y) { t = Tile(x, none) y = Reshape(t, one) }"
     result = eqsat.optimize(model(text, none=np.int64([]), one=np.int64([1])), rules=["reshape-before-tile"])
     assert outputs(result.model, x=np.array(3, np.float32))[0].tolist() == [3]
+
+
+def test_a_quotient_of_rounding_errors_does_not_make_one_equal_zero():
+    """`n` normalizes a constant row without an epsilon. It is 0 by its range, and 1 when it is folded in float32."""
+    before = model(
+        """(float16[2,n,4] x) => (float16[2,n,4] z, float16[2,n,4] y, float16[2,n,4] n) {
+            z = Sub(x, x) a = Add(z, ones) y = Sigmoid(a) m = ReduceMean<axes=[-1]>(y) d = Sub(y, m) s = Mul(d, d)
+            v = ReduceMean<axes=[-1]>(s) r = Sqrt(v) i = Div(one, r) n = Mul(d, i) }""",
+        ones=halves(1, 1, 1, 1),
+        one=np.array(1, np.float16),
+    )
+    z, y, _ = outputs(eqsat.optimize(before, cost="nodes", verify=False).model, x=np.ones((2, 3, 4), np.float16))
+    np.testing.assert_allclose([z.max(), y.min()], [0, 0.731], atol=1e-3)
