@@ -89,9 +89,12 @@ def optimize(
     trace: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Result:
-    """Returns the cheapest graph found that computes what `model` does. docs/usage.md explains each argument.
+    """Returns the cheapest graph found that computes what `model` does.
 
     `model` is a path, a framework's own object, a Graph or a term, and is left unchanged.
+    Most keywords are the flags of `eqsat optimize`. `budget`, `schedule` and `trace` steer and follow the search.
+    `target` is a runtime of your own. `example_inputs`, `example_kwargs`, `dynamic_shapes` and `trainable` are for
+    PyTorch. `extractor` may be a function, and `time_limit` None.
     Raises EqsatError for bad input, and VerificationError, which carries the report, if the check fails
     or, with `strict`, does not verify.
     """

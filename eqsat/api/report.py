@@ -97,7 +97,7 @@ class Report:
     def outcome(self) -> str:
         """The cost before and after."""
         model, before, after = self.cost_model, self.cost_before, self.cost_after
-        text = " -> ".join("none" if cost is None else amount(cost, model) for cost in (before, after))
+        text = " -> ".join("unknown" if cost is None else amount(cost, model) for cost in (before, after))
         if before and after is not None:
             text += ", nothing gained" if after >= before else f", {after / before:.2f} of the input's"
         return f"{text} ({'estimated' if model == 'latency' else model})"

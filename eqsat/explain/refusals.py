@@ -53,7 +53,8 @@ class _Finding(NamedTuple):
 
 def why_not(record: Record, rule: Rule, value: str | None, used: Collection[Rule], by_passes: bool) -> Diagnosis:
     inquiry = _Inquiry(record, rule, rule in used, by_passes)
-    note = "" if rule in used else "it was not among the rules that ran"
+    tagged = "; it has a tag, and `exact` leaves out such rules" if rule.tags else ""
+    note = "" if rule in used else f"it was not among the rules that ran{tagged}"
     if rule in set(SELECTION).difference(record.selector.format.target.rules):
         note = f"it did not run, because it selects a kernel that {record.selector.format.target.name} lacks"
     elif rule.needs and not record.selector.format.has(rule.needs):

@@ -52,7 +52,8 @@ def operator(
     `type` gives the result's dtype and shape from the operands' TensorTypes; by default the operands broadcast.
     `cost` counts elementwise operations for each element of the result, and may be a function of the operands' shapes.
     `axes` is a signature such as "...A->...A", or a function of the operands' shapes that gives one; see ops/axes.py.
-    `linear` has the numbers of the operands in which it is linear.
+    The laws then also renumber an attribute named `axis` or `axes`, which must count the first operand's axes.
+    `linear` has the numbers of the operands in which it is linear, so that Resize and means can pass it.
     The functions take the attributes as the kernel does.
     """
 

@@ -2,6 +2,7 @@
 
 A label is a character. An axis has a *run* of labels: none if its size is 1, and several where a reshape has merged
 axes. `trace(a @ b)` is read as the factors `a` with "ij" and `b` with "ji", of which no label is kept.
+A contraction is no e-node, since a class would need one for each way to cut the graph below it.
 """
 
 from __future__ import annotations

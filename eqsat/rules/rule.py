@@ -257,7 +257,17 @@ def rule(
     hides_nans: Callable[..., Any] | None = None,
     family: str | None = None,
 ) -> Rule:
-    """States that whatever matches `pattern` equals `result`. docs/writing-rules.md explains each argument."""
+    """States that whatever matches `pattern` equals `result`. docs/writing-rules.md explains the usual arguments.
+
+    - `rounded=[a]`: it rounds `a` ahead of a sum in which that might cancel, so `a` must be rounded already.
+    - `spills=[a]`: its result works on items of `a` that the pattern leaves out. With gradients, this is `bounded=[a]`.
+    - `keeps_gradients` may be a function that says where the gradients agree.
+    - `hides_nans`: where this function is true, a number may replace a NaN, so the graph must not test for one.
+    - `on_demand`: it fires only where a part of the inner values is all that is used.
+    - `any_rank`: it also applies where a rank is unknown.
+    - `needs`: it runs only if the target has this composite.
+    - `family` is a name that selects it together with others, and `says` how a computed result reads in listings.
+    """
     patterns = (pattern,) if isinstance(pattern, Term) else tuple(pattern) if isinstance(pattern, Sequence) else ()
     tests: list[Any] = list(when) if isinstance(when, list | tuple) else [when]
     requirements = {

@@ -207,7 +207,8 @@ def test_why_not_without_a_value_finds_a_variable_that_differs():
 def test_why_not_of_rules_that_fired_or_did_not_run():
     assert eqsat.optimize(x - x + z).why_not("sub-self").fired
     diagnosis = eqsat.optimize(x - x + z, exact=True).why_not("sub-self")
-    assert [*diagnosis.reasons.values(), diagnosis.note] == ["it would apply", "it was not among the rules that ran"]
+    assert [*diagnosis.reasons.values()] == ["it would apply"]
+    assert diagnosis.note == "it was not among the rules that ran; it has a tag, and `exact` leaves out such rules"
     assert "the target has no Attention" in eqsat.optimize(Softmax(x, 1)).why_not("attention").note
 
 

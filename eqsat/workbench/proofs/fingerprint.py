@@ -1,6 +1,7 @@
 """A digest of what a proof rests on: the rule, all the code and data that it names, and the prover.
 
 Code counts by its syntax tree, so comments, docstrings, annotations, layout and the version of Python do not matter.
+Other packages and the methods of terms are left out.
 """
 
 import ast
