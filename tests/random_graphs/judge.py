@@ -8,7 +8,7 @@ it:
   is not excused. Inside a kernel that subtracts, as Elu's does, that is the last bit of 1.
 - The element is an overflow, or is what the standard gives after a float16 overflow that ONNX Runtime skips.
 - It depends on a product whose terms overflow or are infinite, on a mean whose sum does, or on one of the exceptions
-  for `--opset` in docs/correctness.md.
+  for `--opset` in docs/formats/onnx.md.
 - It depends on a row with a NaN in a float64 LogSoftmax. The standard makes that whole row NaN, and ONNX Runtime
   gives arbitrary numbers.
 

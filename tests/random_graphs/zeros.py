@@ -3,6 +3,7 @@
 import numpy as np
 
 from eqsat.graph.types import FLOAT32, FLOAT64
+from eqsat.ops.facts import concrete
 
 from .blocks import M, N, activated, activations, apply, linear, mutated, normalized
 
@@ -33,7 +34,7 @@ def pruned_layers(b, _):
 def pruned_convolutions(b, _):
     x = b.input(FLOAT32, (b.pick(M, 1), 2, 4, 3))
     for _ in range(3):
-        channels, size = x.shape[1], b.pick(1, 3)
+        (channels,), size = concrete(x.shape[1:2]), b.pick(1, 3)
         groups, width = b.pick((1, b.pick(4, 6, 20)), (1, 4), (channels, channels))
         weight, bias = pruned(b, FLOAT32, (width, channels // groups, size, size)), b.weight(FLOAT32, (width,))
         y = apply(b, "Conv", x, weight, *[bias] * b.pick(0, 1, 1), group=groups, pads=[size // 2] * 4)
