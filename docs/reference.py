@@ -1,9 +1,13 @@
-"""Prints docs/reference.md from the public names and their docstrings."""
+"""Prints docs/reference.md from the commands, the public names and their docstrings."""
 
 import importlib
 import inspect
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cached_property
+
+import click
+
+from eqsat import cli
 
 MODULES = ("eqsat", "eqsat.rules", "eqsat.edit", "eqsat.show", "eqsat.draw", "eqsat.extract", "eqsat.targets")
 PREAMBLE = """# Reference
@@ -47,7 +51,7 @@ def members(owner):
 def entry(module, name):
     item = getattr(module, name)
     if inspect.isfunction(item):
-        return f"### {name}\n\n`{name}{signature(item)}`\n\n{summary(item)}"
+        return f"### {name}\n\n`{name}{signature(item)}`\n\n{inspect.getdoc(item) or ''}"
     if inspect.isclass(item):
         return "\n\n".join(filter(None, [f"### {name}", summary(item), "\n".join(members(item))]))
     return (
@@ -57,8 +61,15 @@ def entry(module, name):
     )
 
 
+def commands():
+    root = click.Context(cli.eqsat, info_name="eqsat", terminal_width=130)
+    for name in cli.COMMANDS:
+        context = click.Context(cli.eqsat.get_command(root, name), root, name)
+        yield f"### eqsat {name}\n\n```text\n{context.get_help()}\n```"
+
+
 def page():
-    yield PREAMBLE
+    yield from (PREAMBLE, "## Commands", *commands())
     for module in map(importlib.import_module, MODULES):
         yield f"## {module.__name__}"
         entries = {name: entry(module, name) for name in sorted(module.__all__, key=str.lower)}

@@ -46,5 +46,8 @@ def test_the_rule_reference_is_current():
     assert (ROOT / "docs" / "rules.md").read_text() == command("rules", "--markdown")
 
 
-def test_the_reference_is_current():
-    assert (ROOT / "docs" / "reference.md").read_text() == python(ROOT / "docs" / "reference.py").stdout
+@pytest.mark.parametrize(
+    ("page", "script"), [("reference.md", "reference.py"), ("formats/operators.md", "vocabularies.py")]
+)
+def test_a_generated_page_is_current(page, script):
+    assert (ROOT / "docs" / page).read_text() == python(ROOT / "docs" / script).stdout

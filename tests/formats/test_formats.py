@@ -11,7 +11,7 @@ import pytest
 import zoo
 from graphs import assert_computes, contents, reread, written
 from networks import Network, zipped
-from support import ROOT, command, model, shared
+from support import command, model, shared
 
 import eqsat
 from eqsat import EqsatError, edit, load, ops
@@ -52,13 +52,6 @@ def test_every_operator_is_optimized_and_converted(framework, to, tmp_path):
     result = eqsat.optimize(zoo.whole(framework), to=to, verify=False, extractor="greedy")
     graph = reread(result.graph, tmp_path / ("zoo.onnx" if to else zoo.FILES[framework]))
     assert_computes(graph, zoo.recorded(framework), recorded_outputs(framework))
-
-
-@each_framework
-def test_the_page_lists_the_operators(framework):
-    page = (ROOT / "docs" / "formats" / f"{framework}.md").read_text()
-    listed = set(page.partition("## Operators")[2].split("`")[1::2])
-    assert set(zoo.whole(framework).format.vocabulary.meanings) <= listed
 
 
 VARIANTS = {
