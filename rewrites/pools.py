@@ -238,8 +238,8 @@ CONVOLUTIONS.explore(
     "max-pool-before-rising",
     MaxPool(costly(x), kernel, sliding),
     costly(MaxPool(x, kernel, sliding)),
-    when=[rises, has_no_empty_window, lambda sliding: max(sliding.strides) > 1],
-    **AT_EXTREMES | {"tags": ROUNDING | FINITE},
+    when=[rises, has_no_empty_window, holds_numbers, lambda sliding: max(sliding.strides) > 1],
+    **AT_EXTREMES,
 )
 real("sum-before-conv", total(conv(x, y)), summed_first, "conv(sums of x, y), at one place", **regrouping(x, y))
 REDUCTIONS.real(

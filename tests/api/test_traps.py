@@ -298,6 +298,13 @@ def test_an_exact_result_pools_a_nan_with_its_pad():
     np.testing.assert_array_equal(outputs(eqsat.optimize(before, exact=True).model, x=x), outputs(before, x=x))
 
 
+def test_a_window_of_missing_values_does_not_become_a_plausible_number():
+    text = "(float[1,8,4096] x) => (float[1,8,1024] y) { t = Tanh(x) y = MaxPool<kernel_shape=[4], strides=[4]>(t) }"
+    before, x = model(text), normal(1, 8, 4096)
+    x[0, 0, :4] = np.nan
+    np.testing.assert_allclose(outputs(eqsat.optimize(before).model, x=x), outputs(before, x=x), rtol=1e-5)
+
+
 def test_an_exact_global_pool_passes_over_a_nan():
     before, x = model("(float[1,2,1] x) => (float[1,2,1] y) { y = GlobalMaxPool(x) }"), floats([[np.nan], [-np.inf]])
     np.testing.assert_array_equal(outputs(eqsat.optimize(before, exact=True).model, x=x), outputs(before, x=x))
