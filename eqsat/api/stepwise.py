@@ -19,6 +19,7 @@ from eqsat.cost import Cost, Sizes, cost_model
 from eqsat.draw import egraphs
 from eqsat.draw.picture import Picture
 from eqsat.egraph import lower as lowering
+from eqsat.egraph.refinement import check_readers
 from eqsat.egraph.saturate import Budget, Setting, saturate
 from eqsat.explain import export, queries
 from eqsat.explain.forcing import firings, forced
@@ -32,7 +33,7 @@ from eqsat.graph import Names, interface
 from eqsat.ops import Term
 from eqsat.ops.namesakes import as_declared, told_apart
 from eqsat.rules import Rule, rule, variable
-from eqsat.search.pipeline import Outcome, with_faithful_weights
+from eqsat.search.pipeline import Outcome, first_faithful
 from eqsat.search.schedule import Plan
 from eqsat.select.build import build
 from eqsat.select.candidates import Selector
@@ -146,18 +147,20 @@ class EGraph:
         """The cheapest graph that the extractor finds here. Pictures of this e-graph then mark it."""
         started, graph = time.monotonic(), as_declared(self._selector.lowered.graph)
         chosen = extractor_named(extractor)
-        outcome = with_faithful_weights(lambda plan: self._outcome(plan, chosen, time_limit), self._plan)
+        outcome = first_faithful(lambda plan: self._outcome(plan, chosen, time_limit), self._plan)
         self._choice = outcome.choice
         rounds = Rounds(list(self._rounds.rounds), dict(self._rounds.costs))
         result = result_of(graph, outcome, self._plan, rounds, self._seconds + time.monotonic() - started)
         return checked(graph, result, None if feeds is None else read_feeds(feeds, graph)) if verify else result
 
     def _outcome(self, plan: Plan, extractor: Extractor, time_limit: float | None) -> Outcome:
-        if plan is not self._plan:  # it bans a weight that this e-graph holds
+        if plan is not self._plan:  # it bans a weight or a rule that this e-graph holds
             self._plan = plan
             self._regrow()
         selector = self._selector
-        return self._built(choose(selector, as_read(selector), extractor, time_limit, Guard(selector)))
+        choice = choose(selector, as_read(selector), extractor, time_limit, Guard(selector))
+        check_readers(selector.lowered.egraph, choice.claims(selector.lowered))
+        return self._built(choice)
 
     def _built(self, choice: Choice) -> Outcome:
         selector, start = self._selector, as_read(self._selector)
@@ -204,7 +207,7 @@ class EGraph:
                 raise EqsatError(f"a weight would overflow or vanish with what {rule.name} gave")
             return self._built(choice)
 
-        outcome, graph = with_faithful_weights(attempt, self._plan), as_declared(self._selector.lowered.graph)
+        outcome, graph = first_faithful(attempt, self._plan), as_declared(self._selector.lowered.graph)
         result = result_of(graph, outcome, self._plan, self._rounds, self._seconds)
         result = replace(result, report=replace(result.report, lower_bound=None))
         return checked(graph, result, None) if verify else result

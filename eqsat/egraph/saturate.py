@@ -15,6 +15,7 @@ from typing import Any
 from eqsat.egraph.hazards import hazard
 from eqsat.egraph.log import Match
 from eqsat.egraph.matcher import Matcher
+from eqsat.egraph.refinement import is_stale, refining_rules
 from eqsat.egraph.state import EGraphState
 from eqsat.egraph.uses import inherit_uses
 from eqsat.egraph.walk import matches_at
@@ -105,7 +106,7 @@ class Setting:
 
     budget: Budget = Budget()
     deadline: float | None = None  # by time.monotonic
-    banned: Collection[Hashable] = ()  # keys of constants that have turned out unfaithful
+    banned: Collection[Hashable] = ()  # keys of constants, and rules, that have turned out unfaithful
     needs: Callable[[int], Iterable[Term]] = lambda node: ()  # further operands that writing a node takes
     observe: Callable[[Round], None] = lambda round: None
     stage: str = ""  # for the rounds' figures
@@ -166,6 +167,7 @@ class _Saturation:
         self.groups: dict[tuple[Any, ...], dict[int, Match]] = defaultdict(dict)
         self.merged: set[tuple[Rule, int]] = set()  # a constant that a rule has made of several is not merged again
         self.grown: dict[tuple[Any, ...], None] = {}
+        self.is_refined = bool(refining_rules(egraph, egraph.log))
         self.round = Round(0)
 
     def run(self) -> Stop:
@@ -273,6 +275,8 @@ class _Saturation:
         if key in self.seen or not self.retired.isdisjoint(match.codes) or not is_demanded(egraph, rule, match):
             return False
         self.seen.add(key)
+        if self.has_stale_node(match):
+            return False
         # A constant needs no other way to compute it, and a tensor of dimensions has rules of its own: those that
         # match a leaf. Only a thorough search looks at such a tensor again, and rewrites the arithmetic that gives it.
         root, site = match.codes[0] >> 1, match.pattern.sites[0]
@@ -282,6 +286,10 @@ class _Saturation:
         if is_constant:
             return not site.operands
         return self.setting.thorough or not (site.operands or site.filter.kind)
+
+    def has_stale_node(self, match: Match) -> bool:
+        """Its NaN would get into the rewrites of the class's other readers."""
+        return self.is_refined and any(is_stale(self.egraph, code >> 1) for code in match.codes)
 
     def recall(self) -> None:
         """Applies again the matches of earlier stages that the live nodes allow, which takes no round of matching."""
@@ -315,7 +323,8 @@ class _Saturation:
         return key
 
     def fire_group(self, rule: Rule, group: dict[int, Match]) -> None:
-        siblings = tuple({self.egraph.find(root): group[root] for root in sorted(group)}.values())
+        roots = sorted(root for root, match in group.items() if not self.has_stale_node(match))
+        siblings = tuple({self.egraph.find(root): group[root] for root in roots}.values())
         for start in range(0, len(siblings), MAX_SIBLINGS):
             matches = siblings[start : start + MAX_SIBLINGS]
             members = [bindings for match in matches if (bindings := bindings_of(self.egraph, match))]
@@ -330,6 +339,7 @@ class _Saturation:
             if egraph.union(old, new, rule, matches, made):
                 self.matcher.union(*classes)
                 self.round.unions[rule.name] += 1
+                self.is_refined = self.is_refined or bool(refining_rules(egraph, egraph.log[-1:]))
             self.retire_if_cyclic(old)
         inherit_demand(egraph, matches, made)
         if rule.shared:
@@ -394,7 +404,7 @@ def is_allowed(
     egraph: EGraphState, rule: Rule, bindings: Bindings, equalities: list[Equality], banned: Collection[Hashable]
 ) -> bool:
     """Whether what a rule assumes beyond its guards holds here."""
-    if hazard(egraph, rule, bindings):
+    if rule in banned or hazard(egraph, rule, bindings):
         return False
     constants = (part.attrs[0] for _, new in equalities for part in subterms(new) if part.op is Const)
     return not banned or not any(_involves(value, banned) for value in constants)

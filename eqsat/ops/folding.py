@@ -26,7 +26,10 @@ MAX_FOLD_DEPTH = 24  # of weights computed from computed weights
 
 
 class Unfaithful(ArithmeticError):
-    """A constant has overflowed or vanished, or cannot be computed. The argument is its key."""
+    """A constant has overflowed or vanished, or cannot be computed; or a rule has spread a NaN.
+
+    The arguments are the keys of the constants, or the rules.
+    """
 
 
 def fold(

@@ -10,6 +10,7 @@ from functools import cached_property
 from eqsat.egraph.history import History
 from eqsat.egraph.log import Union
 from eqsat.egraph.lower import Lowered, lower
+from eqsat.egraph.refinement import check_readers
 from eqsat.egraph.saturate import SATURATED, TIME_LIMIT, cause
 from eqsat.extract import greedy
 from eqsat.graph import Graph, Names, Node
@@ -83,14 +84,14 @@ class Outcome:
 def optimized(graph: Graph, plan: Plan, search: Search = saturation, taken: Collection[str] = ()) -> Outcome:
     """No new value gets a name that is `taken`."""
     names = {*graph.names(), *taken}
-    return with_faithful_weights(lambda plan: _optimized(graph, plan, search, Names(names), None), plan)
+    return first_faithful(lambda plan: _optimized(graph, plan, search, Names(names), None), plan)
 
 
-def with_faithful_weights(attempt: Callable[[Plan], Outcome], plan: Plan) -> Outcome:
-    """The outcome of the first attempt whose weights can be computed.
+def first_faithful(attempt: Callable[[Plan], Outcome], plan: Plan) -> Outcome:
+    """The outcome of the first attempt whose weights can be computed, and that gives no reader a new NaN.
 
     A weight that a rule has derived is computed only once it is chosen. If it then overflows or vanishes, the next
-    attempt gets a plan that bans it.
+    attempt gets a plan that bans it. The same goes for the rules that `check_readers` names.
     """
     while True:
         try:
@@ -130,6 +131,7 @@ def _optimized(graph: Graph, plan: Plan, search: Search, names: Names, outer: Ma
     selector = Selector(lower(graph, outer, protected), plan.format, plan.cost, plan.sizes, plan.limits)
     start = as_read(selector)
     choice, stop = (outer is not None and _without_search(selector, start, plan)) or search(selector, start, plan)
+    check_readers(selector.lowered.egraph, choice.claims(selector.lowered))
     result, classes = build(selector, choice, names)
     before = start.cost if start else math.nan
     stop = cause([stop, *(body.stop for body in bodies)])

@@ -85,7 +85,7 @@ class Plan:
         return None if self.deadline is None else max(self.deadline - time.monotonic(), 0)
 
     def banning(self, error: Unfaithful) -> Plan:
-        """The plan to start again with, after derived weights have overflowed. It bans each, once."""
+        """The plan to start again with, after weights or rules have turned out unfaithful. It bans each, once."""
         if self.banned.issuperset(error.args):
             raise error
         return replace(self, banned=self.banned.union(error.args))

@@ -305,6 +305,32 @@ def test_a_window_of_missing_values_does_not_become_a_plausible_number():
     np.testing.assert_allclose(outputs(eqsat.optimize(before).model, x=x), outputs(before, x=x), rtol=1e-5)
 
 
+ZEROS = "s = Shape(x) z = ConstantOfShape(s)"
+BESIDE_A_VANISHING_VALUE = {
+    "zeros": f"a = Sub(x, x) {ZEROS} b = Identity(z)",
+    "another that vanishes": "a = Sub(x, x) b = Sub(y, y)",
+    "a function of zeros": f"m = Mul(x, zero) a = Cos(m) {ZEROS} b = Cos(z)",
+    "zeros inside a value": f"m = Mul(x, zero) a = Concat<axis=1>(m, y) {ZEROS} b = Concat<axis=1>(z, y)",
+    "zeros beside a product": f"a = MatMul(x, none) p = MatMul(x, w) {ZEROS} b = Concat<axis=1>(z, p)",
+    "a repeated bias": "a = Gemm(x, none, c) s = Shape(x) b = Expand(c, s)",
+}
+
+
+@pytest.mark.parametrize("cost", ["latency", "nodes"])
+@pytest.mark.parametrize("how", ["saturation", "greedy", "backtracking", "stepwise"])
+@pytest.mark.parametrize("body", BESIDE_A_VANISHING_VALUE.values(), ids=BESIDE_A_VANISHING_VALUE)
+def test_a_number_is_not_read_off_an_equal_value_that_may_be_nan(body, how, cost):
+    text = f"(float[n,4] x, float[n,4] y) => (float[n,?] a, float[n,?] b) {{ {body} }}"
+    before = model(text, zero=np.float32(0), none=np.zeros((4, 4), np.float32), w=normal(4, 4), c=normal(4))
+    if how == "stepwise":
+        result = eqsat.lower(before, cost=cost).saturate().extract(verify=False)
+    else:
+        result = eqsat.optimize(before, strategy=how, cost=cost, verify=False)
+    feeds = {"x": floats([np.nan, 1, 2, 3], [4, 5, 6, 7]), "y": floats([1, 2, 3, 4], [5, np.nan, 6, 7])}
+    for got, wanted in zip(outputs(result.model, **feeds), outputs(before, **feeds), strict=True):
+        np.testing.assert_allclose(got[~np.isnan(wanted)], wanted[~np.isnan(wanted)], rtol=1e-5)
+
+
 def test_an_exact_global_pool_passes_over_a_nan():
     before, x = model("(float[1,2,1] x) => (float[1,2,1] y) { y = GlobalMaxPool(x) }"), floats([[np.nan], [-np.inf]])
     np.testing.assert_array_equal(outputs(eqsat.optimize(before, exact=True).model, x=x), outputs(before, x=x))
