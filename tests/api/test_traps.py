@@ -305,6 +305,16 @@ def test_a_window_of_missing_values_does_not_become_a_plausible_number():
     np.testing.assert_allclose(outputs(eqsat.optimize(before).model, x=x), outputs(before, x=x), rtol=1e-5)
 
 
+def test_a_scale_stays_in_front_of_scores_that_would_overflow():
+    text = "(float[1,1,2,2] x, float[1,1,2,2] k, float[1,1,2,2] v) => (float[1,1,2,2] y) { q = MatMul(x, w)"
+    text += " r = Relu(q) s = Mul(r, half) t = Transpose<perm=[0,1,3,2]>(k) p = MatMul(s, t) a = Softmax(p)"
+    before = model(text + " y = MatMul(a, v) }", w=floats([1e38, 1], [1, 1e38]), half=np.float32(0.125))
+    feeds = {"x": floats([[[1, 1], [1, 0]]]), "k": floats([[[4, 4], [1, 1]]]), "v": normal(1, 1, 2, 2)}
+    after = eqsat.optimize(before, opset=23, cost="nodes", verify=False).model
+    assert np.isfinite(wanted := outputs(before, **feeds)).all()
+    np.testing.assert_allclose(outputs(after, **feeds), wanted, rtol=1e-5)
+
+
 ZEROS = "s = Shape(x) z = ConstantOfShape(s)"
 BESIDE_A_VANISHING_VALUE = {
     "zeros": f"a = Sub(x, x) {ZEROS} b = Identity(z)",

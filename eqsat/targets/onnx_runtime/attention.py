@@ -86,12 +86,14 @@ explore(
     dtypes=KERNELS,
     needs=Attention,
 )
+# The kernel scales after its product, which huge operands would make overflow.
 explore(
     "scale-into-attention",
     Attention([x * k, key, value], scale, None),
     lambda x, k, key, value, scale: scaled(x, k, [key, value], scale),
     "Attention(x, key, value, scale * k)",
     tags=ROUNDING,
+    bounded=[x, key],
     needs=Attention,
 )
 explore(
@@ -100,6 +102,7 @@ explore(
     lambda x, k, key, value, mask, scale: scaled(x, k, [key, value, mask], scale),
     "Attention(x, key, value, mask, scale * k)",
     tags=ROUNDING,
+    bounded=[x, key],
     needs=Attention,
 )
 explore(
