@@ -311,8 +311,17 @@ def test_a_scale_stays_in_front_of_scores_that_would_overflow():
     before = model(text + " y = MatMul(a, v) }", w=floats([1e38, 1], [1, 1e38]), half=np.float32(0.125))
     feeds = {"x": floats([[[1, 1], [1, 0]]]), "k": floats([[[4, 4], [1, 1]]]), "v": normal(1, 1, 2, 2)}
     after = eqsat.optimize(before, opset=23, cost="nodes", verify=False).model
-    assert np.isfinite(wanted := outputs(before, **feeds)).all()
-    np.testing.assert_allclose(outputs(after, **feeds), wanted, rtol=1e-5)
+    assert np.isfinite(outputs(before, **feeds)).all()
+    np.testing.assert_allclose(outputs(after, **feeds), outputs(before, **feeds), rtol=1e-5)
+
+
+def test_a_constant_output_of_undeclared_length_keeps_it_for_the_checker():
+    text = "(float[n,3] x) => (int64[?] k, int64[?] s, float[?,?] y) { k = Abs(five) n = Shape<end=1>(x)"
+    before = model(text + ' s = Concat<axis=0>(n, k) y = Resize(x, "", "", s) }', five=ints(5))
+    after = eqsat.optimize(before).model
+    onnx.checker.check_model(after, full_check=True)
+    assert "Abs" not in [node.op_type for node in after.graph.node]
+    assert outputs(after, x=normal(2, 3))[2].shape == (2, 5)
 
 
 ZEROS = "s = Shape(x) z = ConstantOfShape(s)"

@@ -20,6 +20,7 @@ from eqsat.formats.onnx.references import trained
 from eqsat.formats.onnx.tensors import Sparse, code_of, declared_type, value_info
 from eqsat.formats.protobuf import header
 from eqsat.graph import Constant, Graph, TensorType
+from eqsat.graph.constants import SMALL
 from eqsat.graph.types import UNKNOWN
 from eqsat.ops.analysis import analyse
 from eqsat.support.files import is_free_for, replacing, scratch_beside
@@ -145,11 +146,13 @@ class _Writer:
             proto.input.extend(map(_renamed, shell.input, graph.inputs))
             proto.output.extend(map(_renamed, shell.output, graph.outputs))
         old = self.format.shell.ir_version < 4  # where an initializer must be an input
+        in_nodes = {name for name in graph.constants if not is_main and (old or name in graph.outputs)}
+        in_nodes |= _loosely_declared(graph, proto) if self.format.opset >= 9 else set()  # or Constant has floats alone
         for name, value in {**graph.defaults, **graph.constants}.items():
             if isinstance(value, Sparse):
                 proto.sparse_initializer.append(value.record)
                 proto.sparse_initializer[-1].values.name = name
-            elif not is_main and name in graph.constants and (old or name in graph.outputs):
+            elif name in in_nodes:
                 proto.node.append(helper.make_node("Constant", [], [name], value=TensorProto()))
                 self.tensor(proto.node[-1].attribute[0].t, name, value, False)
             else:
@@ -210,6 +213,16 @@ class _Writer:
             tensor.name, tensor.data_type = name, code_of(value.dtype)
             tensor.dims.extend(value.shape)
             self.place(tensor, value, is_main)
+
+
+def _loosely_declared(graph: Graph, proto: GraphProto) -> set[str]:
+    """Small constants that nodes read, and that are outputs of a vaguer type.
+
+    For an initializer, ONNX's inference would go by that type, and refuse a Resize whose sizes have no known length.
+    """
+    read = {name for node in graph.nodes for name in node.reads}
+    constants = ((output, graph.constants.get(output.name)) for output in proto.output if output.name in read)
+    return {output.name for output, c in constants if c and c.size <= SMALL and declared_type(output).shape != c.shape}
 
 
 def _misinferred(graph: Graph) -> set[str]:
