@@ -40,10 +40,10 @@ fuzz-files: $(VENV)/.test
 
 # Downloads or builds 43 models, about 20 GB with their results, and prints the tables of docs/benchmarks.md.
 benchmark: $(VENV)/.benchmark
-	$(BIN)/python benchmarks/zoo.py $(MODELS)/zoo
+	$(BIN)/python benchmarks/zoo.py $(MODELS)/zoo --tools peers,eqsat
 	$(BIN)/python benchmarks/speedups.py $(MODELS)/workloads
 	$(BIN)/python benchmarks/peers.py $(MODELS)
-	$(BIN)/python benchmarks/formulas.py
+	$(BIN)/python benchmarks/formulas.py --no-inductor
 
 # A stamp says that the extra of its name is installed.
 $(addprefix $(VENV)/.,onnxruntime test lint prove benchmark): $(VENV)/.%: pyproject.toml | $(BIN)/python
