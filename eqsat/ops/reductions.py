@@ -54,15 +54,22 @@ def _extreme_bounds(x: Facts, axes: Ints, keep: bool) -> Bounds:
     return x.bounds if _never_empty(x, axes, keep) and not x.bounds.nan else ANYTHING
 
 
+def wide_sum(terms: Array, dtype: DType, axes: Ints, keep: bool) -> Array:
+    """In float64, since numpy's long sums in float32 drift. It overflows where a runtime's sum of `dtype` does."""
+    total = terms.sum(axes, np.float64, keepdims=keep)
+    narrow = total.astype(dtype)
+    return np.asarray(np.where(np.isinf(narrow), narrow, total))
+
+
 def _sum(x: Array, axes: Ints, keep: bool) -> Array:
-    """Along any axis but the last, numpy adds one item after another, and a long sum in float32 would drift."""
-    return np.asarray(x.sum(axes, np.float64 if x.dtype in FLOATS else x.dtype, keepdims=keep), x.dtype)
+    total = wide_sum(x, x.dtype, axes, keep) if x.dtype in FLOATS else x.sum(axes, x.dtype, keepdims=keep)
+    return np.asarray(total, x.dtype)
 
 
 def _mean(x: Array, axes: Ints, keep: bool) -> Array:
     if x.dtype.kind != "f" or not all(x.shape[axis] for axis in axes):
         raise ValueError("runtimes disagree on this mean")
-    return np.asarray(x.mean(axes, np.float64, keepdims=keep), x.dtype)
+    return np.asarray(wide_sum(x, x.dtype, axes, keep) / math.prod(x.shape[axis] for axis in axes), x.dtype)
 
 
 def _has_no_nan(value: Constant, *attrs: Any) -> bool:

@@ -16,7 +16,7 @@ from eqsat.ops.elementwise import TRANSCENDENTAL
 from eqsat.ops.facts import Facts, Trait
 from eqsat.ops.formulas import ROW, Scalar, all_lifted, along, compared, in_order, lifted, mapped, scalar, where
 from eqsat.ops.op import Op
-from eqsat.ops.reductions import ReduceSum, draw_reduction, mean_formula, reducing, spatial_axes
+from eqsat.ops.reductions import ReduceSum, draw_reduction, mean_formula, reducing, spatial_axes, wide_sum
 
 
 def _is_finite(value: Constant, *attrs: Any) -> bool:
@@ -43,7 +43,7 @@ def _norm(name: str, before: Callable[[Array], Any], after: Callable[[Array], An
     """A sum, with one function applied to its terms and another to the result."""
 
     def kernel(x: Array, axes: tuple[int, ...], keep: bool) -> Array:
-        return np.asarray(after(before(x.astype(np.float64)).sum(axes, keepdims=keep)), x.dtype)
+        return np.asarray(after(wide_sum(before(x.astype(np.float64)), x.dtype, axes, keep)), x.dtype)
 
     def flops(x: tuple[int, ...], axes: tuple[int, ...], keep: bool) -> float:
         return each * math.prod(x[axis] for axis in axes)

@@ -96,3 +96,12 @@ def test_a_large_constant_that_cannot_be_folded_is_left_to_the_runtime(reader):
     result = eqsat.optimize(original)
     assert "ReduceMean" in result.report.operators_after
     np.testing.assert_array_equal(outputs(result.model)[0], outputs(original)[0], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("operator", "element", "expected"),
+    [("ReduceMean", -3e38, -np.inf), ("ReduceL2", 1e20, np.inf), ("ReduceLogSum", 3e38, np.inf)],
+)
+def test_a_total_overflows_where_the_runtimes_does(operator, element, expected):
+    text, c = f"() => (float[1] y) {{ y = {operator}(c) }}", np.full(2, element, np.float32)
+    assert folded(text, c=c).tolist() == outputs(model(text, opset=18, c=c))[0].tolist() == [expected]
